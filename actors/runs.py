@@ -194,7 +194,7 @@ class Runs(Plugins):
 
     async def _signal(self, run_id: str, channel: str, value: Json = None) -> None:
         """Send a value to `scope.receive(channel)`. A stopped run gets it when it is resumed."""
-        await self._post(run_id, "signal", {"channel": channel, "value": value})
+        await self._post(run_id, "signal", {"channel": as_json(channel), "value": as_json(value)})
 
     async def _approve(
         self,
@@ -206,7 +206,8 @@ class Runs(Plugins):
         """Answer one of `info(run_id).questions`, or with no `op_id` all that are open."""
         if op_id and all(asked.op_id != op_id for asked in self.reader.info(run_id).questions):
             raise NotFoundError(f'Run "{run_id}" is not waiting for an answer about op {op_id}.')
-        await self._post(run_id, "answer", {"op_id": op_id, "approved": approved, "reason": reason})
+        answer = as_json({"op_id": op_id, "approved": approved, "reason": reason})
+        await self._post(run_id, "answer", answer)
 
     async def _set_budget(self, /, group: str, **limits: float | None) -> None:
         """Create a budget that all runs with this `group` option share, or change its limits."""
@@ -346,7 +347,7 @@ class Runs(Plugins):
 
     async def _post(self, run_id: str, kind: str, data: Json) -> None:
         texts = journal.Texts(secrets=self._session.secrets)
-        self._writer.post(run_id, kind, texts.load(texts.dump(as_json(data))))
+        self._writer.post(run_id, kind, texts.load(texts.dump(data)))
         if self._opening is not None:
             await (await self._backend()).scheduler.call(Scheduler.read_inbox)
 

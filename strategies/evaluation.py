@@ -209,6 +209,10 @@ def _tested(verdict: Verdict, least: int) -> Evaluation:
         return _failure(verdict)
     passed, total = verdict.counts.passed, max(verdict.counts.total, least)
     clean = passed == total and verdict.kind == "silent"
+    if least and not clean:
+        # A candidate's own tests earn nothing, or adding easy ones would pass for progress.
+        own = min(verdict.counts.added, total - least, passed)
+        passed, total = passed - own, total - own
     feedback = f"{passed} of {total} tests passed.\n{verdict.feedback}"
     # By count first: a file that cannot be imported shows as one test, which flatters a share.
     merit = passed + (passed / total + clean) / 3

@@ -56,6 +56,19 @@ def test_a_result_that_nests_too_deep_fails_its_op_alone(make_engine, levels, an
     assert engine.run("g", strategy="take").answer == answer
 
 
+def test_a_signal_nests_two_hundred_deep(make_engine):
+    async def listen(scope, input):
+        return Outcome(output=await scope.receive("c") == nested(200))
+
+    engine = make_engine()
+    engine.register_strategy("listen", listen)
+    run_id = engine.submit("g", strategy="listen")
+    with pytest.raises(UsageError, match="200 levels"):
+        engine.signal(run_id, "c", nested(201))
+    engine.signal(run_id, "c", nested(200))
+    assert engine.result(run_id).output is True
+
+
 def sized(characters):
     head = '{"strategyKind": "beam", "description": "'
     return head + "x" * (characters - len(head) - 2) + '"}'

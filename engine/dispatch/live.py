@@ -1,6 +1,5 @@
-"""A run that a scheduler holds the lease on: what it sends, what comes back, and how it ends."""
+"""A run that a scheduler holds the lease on: what it may send, and how it ends."""
 
-import itertools
 import math
 import sys
 import time
@@ -9,15 +8,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from agent_engine.engine import journal
-from agent_engine.engine.attempts import Attempt, Failure
-from agent_engine.engine.budget import Amount, Spend
+from agent_engine.engine.attempts import Attempt
+from agent_engine.engine.budget import Amount
 from agent_engine.engine.dispatch.commons import Claims, Commons
 from agent_engine.engine.dispatch.lanes import Lane, Lanes, Sending
 from agent_engine.engine.dispatch.plans import Linker, ModelPlan, Plan, Plans, PythonPlan
 from agent_engine.engine.dispatch.purse import Purse
-from agent_engine.engine.dispatch.retries import Retry, Suspend, next_step
+from agent_engine.engine.dispatch.sendings import Sendings, as_call
 from agent_engine.engine.errors import OpError
-from agent_engine.engine.gates import Ask, Deny, OpCall, Stepping, check_input, check_result
+from agent_engine.engine.gates import Ask, Deny, Stepping, check_input
 from agent_engine.engine.policies import Policies
 from agent_engine.engine.results import Status
 from agent_engine.engine.run import Op, Run
@@ -25,18 +24,10 @@ from agent_engine.engine.scope import AFFORD, CLAIM, HOLD, SLEEP
 from agent_engine.engine.session import Session
 from agent_engine.engine.store.groups import Share
 from agent_engine.engine.store.writer import Claim, Commit, Letter
-from agent_engine.engine.values import MAX_DEPTH, Json, nests_deeper
+from agent_engine.engine.values import Json
 
 _PYTHON_OPS_AT_ONCE = 256
 _GROUP_POLL_S = 0.05
-_NEVER_SENT = ("unreachable", "no_caller", "no_worker")
-_MODEL_IS_DOWN = (
-    *("auth", "credit", "unknown_model"),
-    *("unreachable", "unavailable", "timeout", "rate_limited"),
-)
-_CUT_OFF = Failure("lost", "It was no longer wanted.")
-# Tickets start at the clock, so that a late result is never taken for a restarted scheduler's.
-_tickets = itertools.count(time.time_ns())
 
 
 @dataclass(slots=True)
@@ -62,7 +53,6 @@ class LiveRun:
         self.key, self.epoch = claim.key, claim.epoch
         # When the scheduler should look again even if nothing happens.
         self.wake_at = math.inf
-        self._policies = policies
         self._plans = Plans(run, session, policies, link_to)
         self._purse = Purse(run, grouped=claim.group is not None)
         self._gates = (
@@ -70,7 +60,7 @@ class LiveRun:
         )
         self._lanes = Lanes()
         self._commons, self._claims = commons, Claims(run, commons)
-        self._sendings: dict[str, Sending] = {}
+        self._sendings = Sendings(run, self._lanes, self._plans, self._gates, policies.retry)
         self._ending: Ending | None = None
         self._last_letter = 0
         self._fault: str | None = None
@@ -113,7 +103,7 @@ class LiveRun:
                 run.record(journal.APPROVED, op_id)
                 run.requested.append(run.ops[op_id])
             elif op_id in run.questions:
-                self._fail(op_id, "denied", data["reason"] or "The user denied it.")
+                self._sendings.fail(op_id, "denied", data["reason"] or "The user denied it.")
 
     def begin_turn(self, now: float) -> None:
         self.wake_at, self._purse.wants = math.inf, (Amount(), 0)
@@ -135,7 +125,7 @@ class LiveRun:
                 try:
                     moved = op.id not in self.run.ops or self._try(lane, op, now)
                 except OpError as error:
-                    self._fail(op.id, error.kind, error.message)
+                    self._sendings.fail(op.id, error.kind, error.message)
                     moved = True
                 if moved:
                     lane.pop()
@@ -145,12 +135,7 @@ class LiveRun:
 
     def end_turn(self, now: float) -> list[Sending]:
         """Stop the run if it is time to. Returns the attempts that are no longer wanted."""
-        run = self.run
-        # A dropped model call is billed anyway, so it may finish and tell its real cost.
-        unwanted = [s for id in run.dropped if (s := self._sendings.get(id)) and s.hold is None]
-        run.dropped = []
-        for sending in unwanted:
-            self.land(sending, Attempt(failure=_CUT_OFF), now)
+        run, unwanted = self.run, self._sendings.drop(now)
         waiting = [lane.short for lane in self._lanes.values() if lane.queue]
         retries = (op.name != SLEEP and op.id in run.ops for op in self._lanes.deferred())
         if waiting and all(waiting) and not (self._sendings or run.requested or any(retries)):
@@ -200,70 +185,11 @@ class LiveRun:
 
     def let_go(self) -> list[Sending]:
         self._claims.release()
-        sendings, self._sendings = list(self._sendings.values()), {}
-        for sending in sendings:
-            self._tell_limiter(sending, _CUT_OFF, None, time.time())
-        return sendings
+        return self._sendings.abandon()
 
     def land(self, sending: Sending, attempt: Attempt, now: float) -> None:
-        op, plan, failure = sending.op, sending.plan, attempt.failure
-        del self._sendings[op.id]
-        lane = self._lanes[plan.lane]
-        lane.in_flight -= 1
-        bill = None
-        if failure is not None and failure.kind in _NEVER_SENT:
-            bill = Spend()
-        elif attempt.tokens is not None and isinstance(plan, ModelPlan):
-            bill = plan.bill(attempt.tokens)
-        self._tell_limiter(sending, failure, bill, now)
-        if op.id not in self.run.ops:
-            self.run.settle(journal.ATTEMPT, op.id, {}, bill)
-        elif failure is None:
-            lane.ever_replied, lane.failing_since = True, None
-            self._succeed(op, attempt.value, bill)
-        else:
-            self._recover(sending, failure, bill, now)
-
-    def _succeed(self, op: Op, value: Json, bill: Spend | None) -> None:
-        if nests_deeper(value):
-            return self._fail(op.id, "error", f"Its result nests over {MAX_DEPTH} deep.", bill)
-        if self._gates:
-            value, denial = check_result(self._gates, self._call(op), value)
-            if denial is not None:
-                return self._fail(op.id, "denied", denial.reason, bill)
-        self.run.settle(journal.DONE, op.id, {"value": value}, bill)
-
-    def _recover(self, sending: Sending, failure: Failure, bill: Spend | None, now: float) -> None:
-        op, plan, lane = sending.op, sending.plan, self._lanes[sending.plan.lane]
-        lane.failing_since = lane.failing_since or now
-        if isinstance(plan, ModelPlan) and failure.kind == "rejected_parameter":
-            plan.link.quirks = tuple(dict.fromkeys([*plan.link.quirks, failure.detail]))
-            self._lanes.forget_heads()
-        silent_for = now - lane.failing_since
-        down = isinstance(plan, ModelPlan) and plan.link.limiter.outage(now) > 0
-        sit_out = down and self._plans.spare(plan.lane) is None
-        policy = self._policies.retry
-        step = next_step(failure, op, plan, policy, silent_for, lane.ever_replied, sit_out)
-        hopeless = failure.kind in _MODEL_IS_DOWN and not isinstance(step, Retry)
-        if (
-            hopeless
-            and isinstance(plan, ModelPlan)
-            and (spare := self._plans.give_up_on(plan.lane))
-        ):
-            self.run.settle(journal.ATTEMPT, op.id, {"error": failure}, bill)
-            self.run.warn(f"{plan.lane} failed ({failure.kind}), so {spare.label} takes over.")
-            # Each op starts afresh, in the new model's lane.
-            for moved in (op, *(queued for _, _, queued in lane.queue)):
-                moved.failures = tuple(f for f in moved.failures if f.kind in ("lost", "truncated"))
-                self.run.requested.append(moved)
-            lane.queue, lane.head = [], None
-            return
-        kind = journal.FAILED if step is None else journal.ATTEMPT
-        self.run.settle(kind, op.id, {"error": failure}, bill)
-        if isinstance(step, Suspend):
+        if (failure := self._sendings.land(sending, attempt, now)) is not None:
             self.end("suspended", failure.kind, failure.message, grace=math.inf)
-        elif isinstance(step, Retry):
-            self._lanes.defer(op, now + step.delay)
 
     def _take_requests(self, now: float) -> None:
         run, lanes = self.run, self._lanes
@@ -293,7 +219,7 @@ class LiveRun:
                 try:
                     plan = self._plan(op)
                 except OpError as error:
-                    self._fail(op.id, error.kind, error.message)
+                    self._sendings.fail(op.id, error.kind, error.message)
                 else:
                     lanes.add(plan.lane, op, plan.wired.priority if plan.wired else 0)
 
@@ -326,9 +252,7 @@ class LiveRun:
             self.wake_at = min(self.wake_at, now + delay)
             return False
         self.run.record(journal.SENT, op.id, data)
-        job.ticket, sending.at = next(_tickets), now
-        self._lanes[plan.lane].in_flight += 1
-        self._sendings[op.id] = sending
+        self._sendings.add(sending, now)
         return sending
 
     def _prepare(self, op: Op) -> Sending | None:
@@ -342,7 +266,7 @@ class LiveRun:
             )
         rewritten = None
         if self._gates:
-            call = self._call(op)
+            call = as_call(self.run, op)
             inputs, obstacle = check_input(self._gates, call)
             if isinstance(obstacle, Deny):
                 raise OpError("denied", obstacle.reason)
@@ -372,27 +296,6 @@ class LiveRun:
             self.run.warn(f"The budget ({cap}) allows {count} of {asked['wanted']} branches.")
         self.run.settle(journal.DONE, op.id, {"value": count})
         return True
-
-    def _tell_limiter(
-        self, sending: Sending, failure: Failure | None, bill: Spend | None, now: float
-    ) -> None:
-        if isinstance(sending.plan, ModelPlan) and (hold := sending.hold):
-            used = None if bill is None else bill.input_tokens + bill.output_tokens
-            held = hold.input_tokens + hold.output_tokens
-            sending.plan.link.limiter.exempt -= sending.exempt
-            sending.plan.link.limiter.settled(now, sending.at, held, used, failure)
-        elif isinstance(sending.plan, PythonPlan) and (limiter := sending.plan.limiter):
-            # Here the op's own code stands where a provider does.
-            raised = failure is not None and failure.kind == "error"
-            limiter.settled(
-                now, sending.at, 1, 1, Failure("unavailable", "") if raised else failure
-            )
-
-    def _fail(self, op_id: str, kind: str, message: str, bill: Spend | None = None) -> None:
-        self.run.settle(journal.FAILED, op_id, {"error": {"kind": kind, "message": message}}, bill)
-
-    def _call(self, op: Op) -> OpCall:
-        return OpCall(self.run.run_id, op.id, op.name, self.run.input_of(op))
 
     def _plan(self, op: Op) -> Plan:
         plan = self._plans.get(op.strategy, op.name, op.settings.get("model"))

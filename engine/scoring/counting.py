@@ -10,6 +10,12 @@ from agent_engine.engine.scoring.verdicts import Counts
 
 # These always report counts, so a run without any was cut short.
 RUNNERS = re.compile(r"\b(pytest|py\.test|unittest|jest|vitest|mocha|rspec|(?:go|cargo) test)\b")
+# How a test begins in Python, a doctest, Rust, Go, JavaScript, Java and C#.
+_DEFINITION = re.compile(
+    rb"^[ \t]*+(?:(?:async )?def test|>>> |#\[(?:\w+::)?test\b|func Test|(?:it|test)\([\"'`]"
+    rb"|@Test\b|\[(?:Fact|Test|TestMethod)\])",
+    re.M,
+)
 _MAX_REPORT_BYTES = 50_000_000
 _TALLY = re.compile(r"(\d+) (passed|failed|errors?|xfailed|xpassed)\b")
 # Lines that read like "3 passed, 1 failed": pytest, Jest, Vitest, cargo.
@@ -36,6 +42,10 @@ _SUMMARIES = (
     # CTest.
     r"% tests passed, (?P<failed>\d+) tests? failed out of (?P<total>\d+)",
 )
+
+
+def defined_in(source: bytes) -> int:
+    return len(_DEFINITION.findall(source))
 
 
 def from_reports(paths: Iterable[Path]) -> Counts | None:

@@ -25,10 +25,12 @@ _NEARLY_A_SCORE = re.compile(
 )
 
 
-class Counts(Struct, frozen=True):
+class Counts(Struct, frozen=True, omit_defaults=True):
     passed: int
     # Skipped tests are left out.
     total: int
+    # How many more tests the candidate's files define than they did at the start.
+    added: int = 0
 
 
 class Verdict(Struct, omit_defaults=True):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import msgspec
 
-from agent_engine.engine.material.lines import Changes
+from agent_engine.engine.material.lines import Changes, spliced
 from agent_engine.engine.scoring import counting, faults, processes
 from agent_engine.engine.scoring.recipe import Index, Recipe
 from agent_engine.engine.scoring.scratch import Scratch
@@ -78,7 +78,10 @@ def _score(
     else:
         verdict = from_output(ran.stdout.text, output)
     if stage.counts_tests and not ran.exceeded:
-        verdict.counts = _count(scratch, command, output, given)
+        counts = _count(scratch, command, output, given)
+        verdict.counts = counts and Counts(
+            counts.passed, counts.total, _added(pack, files, changes)
+        )
     verdict.isolation = scratch.isolation
     return verdict
 
@@ -114,6 +117,16 @@ def _count(scratch: Scratch, command: str, output: str, given: set[str]) -> Coun
     reported = counting.from_reports([scratch.side / "junit.xml"]) or counting.from_reports(written)
     counts = (None if several else reported) or counting.from_summary(output)
     return counts or (Counts(0, 0) if counting.RUNNERS.search(command) else None)
+
+
+def _added(pack: int, files: Index, changes: Changes) -> int:
+    added = 0
+    for path, splices in changes.items():
+        offset, size = files.get(path, (0, 0))
+        before = os.pread(pack, size, offset)
+        after = b"" if splices is None else spliced(before.decode(), splices).encode()
+        added += counting.defined_in(after) - counting.defined_in(before)
+    return max(added, 0)
 
 
 if __name__ == "__main__":

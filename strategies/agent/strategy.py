@@ -1,6 +1,6 @@
 """The agent: guard the input, act, verify, repair, guard the output, and remember."""
 
-from agent_engine.engine.errors import OpError
+from agent_engine.engine.errors import OpError, UsageError
 from agent_engine.engine.journal import CONVERSATION
 from agent_engine.engine.models.messages import Message
 from agent_engine.engine.results import Outcome
@@ -23,6 +23,8 @@ async def agent(scope: Scope, input: Json) -> Outcome:
     if settings.mode == "verify":
         return await _score(scope, settings, input.get("candidate", input.get("goal")))
     fields = await prepare(scope, input)
+    if not isinstance(fields.get("goal"), str):
+        raise UsageError(f'An agent needs a "goal" that is text, not {fields.get("goal")!r:.60}.')
     if settings.team is not None:
         return await lead(scope, settings.team, fields["goal"], act)
     outcome = await act(scope, settings, fields)

@@ -146,7 +146,7 @@ def _ballot(reply: Json, voting: Voting, limits: Execution) -> Json:
     for name, field in voting.parsing.items():
         if (found := re.search(field.pattern, reply, re.DOTALL)) is None:
             raise ValueError(f'nothing in it matches the pattern of "{name}"')
-        text = found[1 if found.lastindex else 0]
+        text = next((group for group in found.groups() if group is not None), found[0])
         ballot[name] = (
             text if field.type == "str" else decode(text.lower() if field.type == "bool" else text)
         )

@@ -103,6 +103,22 @@ def test_passing_every_test_outranks_adding_tests_that_pass(evaluate):
     assert mended["verified"] and mended["merit"] > padded["merit"]
 
 
+def test_tests_that_a_candidate_adds_earn_nothing(evaluate):
+    start = "import unittest\ndef double(n): return 0\nclass T(unittest.TestCase):\n" + "".join(
+        f"    def test_{n}(self): assert double({n}) == {2 * n}\n" for n in range(3)
+    )
+    write({"calc.py": start})
+    easy = "".join(f"    def test_easy_{n}(self): pass\n" for n in range(5))
+    at_first, padded, better = evaluate(
+        start + easy,
+        start.replace("return 0", "return 2 * (n > 0)"),
+        files="calc.py",
+        tests="python -m unittest calc",
+    )
+    assert (padded["merit"], padded["score"]) == (at_first["merit"], 1 / 3)
+    assert better["merit"] > padded["merit"]
+
+
 def test_the_tests_are_counted_at_the_start_even_if_the_check_fails_there(evaluate):
     write({"a.sh": "echo '4 passed, 4 failed in 1s' # untidy\n"})
     _, dodger = evaluate(

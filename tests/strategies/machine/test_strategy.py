@@ -175,11 +175,11 @@ def test_parallel_execution_gives_every_sample(run, make_engine):
 def test_voting_discards_bad_samples_and_stops_at_a_lead(run, make_engine, tmp_path):
     (tmp_path / "voter.yml").write_text(
         "spec: flatagent\ndata: {user: Vote.}\nmetadata:\n  mdap: {k_margin: 2}\n"
-        "  parsing: {n: {pattern: 'n = (\\d+)', type: int}}\n"
+        "  parsing: {n: {pattern: 'n = (\\d+)|(\\d+) it is', type: int}}\n"
         "  validation: {properties: {n: {maximum: 9}}}\n"
     )
     machine = "states: {a: {agent: voter.yml, execution: {type: mdap_voting}, output: output}}"
-    votes = ["n = 1", "n = 2", "n = 50", "no idea", "so n = 2", "n = 2.", "n = 1"]
+    votes = ["n = 1", "n = 2", "n = 50", "no idea", "2 it is", "n = 2.", "n = 1"]
     result = run(machine, engine=make_engine(votes))
     assert (result.output, result.usage.calls) == ({"n": 2}, 6)
     assert "None of 10 samples" in run(machine, engine=make_engine("no idea")).error
@@ -239,6 +239,11 @@ def test_a_state_runs_a_beam_under_the_machines_budget(run, make_engine):
     assert result.output == {"name": "Ebb", "score": 0.8}
     short = run(machine, {"what": "a boat", "drafts": 2}, make_engine(script), max_calls=2)
     assert 0 < short.usage.calls <= 2 < result.usage.calls
+
+
+def test_an_agent_says_that_its_goal_is_not_text(run):
+    result = run("states: {a: {strategy: agent, input: {goal: 7}}}")
+    assert 'needs a "goal" that is text, not 7' in result.error
 
 
 def judged(score):
