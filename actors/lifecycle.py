@@ -16,6 +16,7 @@ from agent_engine.actors import startup
 from agent_engine.actors.bridge import Bridge, awaitable, blocking
 from agent_engine.actors.inline import Backend, InlineBackend
 from agent_engine.engine.callbacks import CALLBACK, Callbacks
+from agent_engine.engine.configure import client_modules
 from agent_engine.engine.dispatch.scheduler import Scheduler
 from agent_engine.engine.errors import EngineError, UsageError
 from agent_engine.engine.gates import Gate
@@ -89,6 +90,9 @@ class Lifecycle:
             implementations=dict(IMPLEMENTATIONS),
             kinds=dict(KINDS),
         )
+        # What a private Ray's workers will need: modules, and the client of a model.
+        self._preload: list[str] = []
+        self._first_model = model
         self._published: str | None = None
         self._handoff: Handoff | None = None
         self._bridge = Bridge()
@@ -265,9 +269,10 @@ class Lifecycle:
 
     async def _open_ray(self, undo: AsyncExitStack, store_file: Path, level: str) -> "RayBackend":
         modules = self._modules_to_ship() if self.address else ()
+        preload = self._preload + client_modules(self._first_model, self._session)
         hidden = [*KEY_NAMES, *token_variables()]
         self.connection = await asyncio.to_thread(
-            startup.connect, self.address, self._dashboard, self.debug, hidden, modules
+            startup.connect, self.address, self._dashboard, self.debug, hidden, modules, preload
         )
         undo.push_async_callback(asyncio.to_thread, self.connection.close)
         from agent_engine.actors.cluster import RayBackend

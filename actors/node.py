@@ -10,8 +10,11 @@ inside this process, and is why pyproject.toml holds Ray to one minor version.
 
 import contextlib
 import ctypes
+import gc
+import importlib
 import json
 import os
+import runpy
 import shutil
 import signal
 import site
@@ -21,6 +24,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import list2cmdline
 from typing import Any
 
 import psutil
@@ -30,6 +34,8 @@ OBJECT_STORE_BYTES = 256 * 2**20
 # Ray would start one for each core: too few on a laptop, and gigabytes of idlers on a server.
 PRESTARTED_WORKERS = 5
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG = 1
+_FORKED = "_private/workers/default_worker.py", "_private/runtime_env/agent/main.py"
 
 # With no dashboard nothing reads metrics, task events or timelines.
 _UNOBSERVED = {
@@ -49,6 +55,7 @@ def start(
     cpus: int | None = None,
     resources: dict[str, float] | None = None,
     system_config: dict[str, Any] | None = None,
+    forks: str | None = None,
 ) -> dict[str, str]:
     """Start a head node, or one that joins `head`, and say where it is."""
     from ray._private.node import Node
@@ -75,7 +82,7 @@ def start(
                 params.runtime_env_agent_port = self._agent_port.getsockname()[1]
             if not dashboard:
                 flags |= _without_dashboard_agent(self)
-            _override_flags(flags)
+            _override_flags(flags, forks)
             super().start_raylet(*args, **options)
 
     config: dict[str, Any] = ({} if dashboard else _UNOBSERVED) | (system_config or {})
@@ -127,7 +134,7 @@ def _without_dashboard_agent(node: Any) -> dict[str, str]:
     return {"--dashboard_agent_command": '/bin/sh -c "exec cat"'}
 
 
-def _override_flags(flags: dict[str, str]) -> None:
+def _override_flags(flags: dict[str, str], forks: str | None) -> None:
     from ray._private import services
 
     launch = services.start_ray_process
@@ -138,9 +145,45 @@ def _override_flags(flags: dict[str, str]) -> None:
             f"{name}={flags[name]}" if name in flags else word
             for name, word in zip(names, command, strict=True)
         ]
+        for script in _FORKED if forks else ():
+            plain = [os.path.join(services.RAY_PATH, script)]
+            forked = [str(Path(__file__).with_name("forks.py")), str(forks), *plain]
+            command = [word.replace(list2cmdline(plain), list2cmdline(forked)) for word in command]
         return launch(command, *args, **options)
 
     services.start_ray_process = launch_with_flags
+
+
+def _start_forks(address: str, paths: list[str], modules: list[str]) -> None:
+    """Before this process has any thread. `paths` are the driver's, as a worker's will be."""
+    import aiohttp  # noqa: F401  This process, Ray's agent and the workers all import it.
+    import ray
+    from ray._private import arrow_serialization
+
+    # As in the driver.
+    arrow_serialization._register_custom_datasets_serializers = lambda *_, **__: None
+    listener = socket.create_server(address, family=socket.AF_UNIX)
+    if os.fork():
+        return listener.close()
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    own, sys.path = sys.path, paths + sys.path
+    # What Ray gives a task of one CPU. NumPy, which Ray Serve imports, reads it only once.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    for module in modules:
+        importlib.import_module(module)
+    from agent_engine.actors.forks import serve
+
+    # Or each fork's collector would write to, and so copy, all that they share.
+    gc.freeze()
+    gc.enable()
+    sys.argv = serve(listener)
+    sys.path = [os.path.dirname(sys.argv[0]), *own]
+    # Ray read its variables when it was imported, and the raylet has added some.
+    ray._config.initialize("")
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    sys.exit()
 
 
 def _end(folder: str) -> None:
@@ -174,6 +217,12 @@ def main(parent: int, options: dict[str, Any]) -> None:
     # A background job ignores SIGINT. Workers must not inherit that: Ray cancels tasks by it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: _end(options["folder"]))
+    paths, modules = options.pop("paths"), options.pop("modules")
+    if sys.platform == "linux":
+        gc.disable()
+        options["forks"] = f"{options['folder']}/forks"
+        _start_forks(options["forks"], paths, modules)
+        gc.enable()
     threading.Thread(target=_follow, args=(parent, threading.get_ident()), daemon=True).start()
     try:
         report = start(**options)

@@ -263,6 +263,7 @@ class Runs(Plugins):
         session, policies, asked_at = self._session_for(run_id), self._policies(), time.monotonic()
         # Ray starts meanwhile, unless this is plainly going nowhere.
         check_models(options, session)
+        self._first_model = options.model
         opened = self._begin_opening().done() or self._runtime == "inline"
         await self._load_installed()
         session = self._session_for(run_id)

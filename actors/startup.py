@@ -29,6 +29,12 @@ from agent_engine.engine.models.open_files import raise_open_file_limit
 # A socket's path holds 103 bytes on macOS, and up to 80 of them come after this root.
 _LONGEST_TEMP_ROOT = 20
 
+_PRELOADED = (
+    *("agent_engine.actors.scheduler", "agent_engine.strategies.beam.strategy"),
+    # Ray's serialiser imports these in every process.
+    *("pydantic.v1", "starlette.datastructures"),
+)
+
 # None unsets a variable.
 _QUIET: dict[str, str | None] = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -60,7 +66,11 @@ class LocalNode:
     """
 
     def __init__(
-        self, head: "LocalNode | None" = None, hide_env: Iterable[str] = (), **options: Any
+        self,
+        head: "LocalNode | None" = None,
+        hide_env: Iterable[str] = (),
+        preload: Iterable[str] = (),
+        **options: Any,
     ) -> None:
         root = tempfile.gettempdir()
         short_root = root if len(os.fsencode(root)) <= _LONGEST_TEMP_ROOT else "/tmp"
@@ -73,6 +83,10 @@ class LocalNode:
         self.switches = _QUIET | _OTHER_CLUSTER | auth
         env = {**os.environ, **dict.fromkeys(hide_env), **self.switches}
         options |= {"folder": str(self.folder), "head": head.ready()["address"] if head else None}
+        options |= {
+            "paths": [os.path.abspath(path) for path in sys.path],
+            "modules": [*_PRELOADED, *preload],
+        }
         program = Path(__file__).with_name("node.py")
         self._report: dict[str, str] = {}
         with (self.folder / "node.log").open("w") as log:
@@ -152,10 +166,12 @@ def connect(
     debug: bool = False,
     hide_env: Iterable[str] = (),
     modules: Iterable[ModuleType] = (),
+    preload: Iterable[str] = (),
 ) -> Connection:
     """Start a private Ray, or join the cluster at `address` (`auto` or HOST:PORT).
 
     `hide_env` names variables that a private Ray must not inherit. Workers can import `modules`.
+    A private Ray imports those named in `preload` once for all of its workers.
     While one connection is open, or if the user has initialised Ray, that Ray is used as it is.
     """
     global _session
@@ -166,7 +182,7 @@ def connect(
             session = _Session(address)
             with contextlib.ExitStack() as on_error:
                 on_error.callback(session.undo.close)
-                _open(session, dashboard, debug, hide_env, list(modules))
+                _open(session, dashboard, debug, hide_env, list(modules), preload)
                 on_error.pop_all()
             _session = session
         elif address != _session.address and _session.owned:
@@ -184,6 +200,7 @@ def _open(
     debug: bool,
     hide_env: Iterable[str],
     modules: list[ModuleType],
+    preload: Iterable[str],
 ) -> None:
     # Workers inherit the limit.
     raise_open_file_limit()
@@ -193,7 +210,7 @@ def _open(
     node = None
     if session.address is None:
         # Before Ray is imported here, so that the two overlap.
-        node = LocalNode(hide_env=hide_env, dashboard=dashboard, debug=debug)
+        node = LocalNode(hide_env=hide_env, preload=preload, dashboard=dashboard, debug=debug)
         session.undo.callback(node.stop)
     # In a thread, Ray sets no signal handler and Ctrl-C cannot leave it half imported or half
     # connected: leaving the block waits for the thread, and then the session is undone.
@@ -239,7 +256,7 @@ def _attach(
 
 def _quieten(undo: contextlib.ExitStack, debug: bool) -> None:
     """Set what Ray has no switch for, or read at an import that may have been the user's."""
-    from ray._private import auto_init_hook, ray_constants, worker
+    from ray._private import arrow_serialization, auto_init_hook, ray_constants, worker
 
     def replace(owner: object, name: str, value: object) -> None:
         undo.callback(setattr, owner, name, getattr(owner, name))
@@ -257,6 +274,8 @@ def _quieten(undo: contextlib.ExitStack, debug: bool) -> None:
     replace(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
     # Ray's crash handler would also take over SIGTERM, out of Python's sight.
     replace(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True)
+    # They are for Ray Data, and import Arrow and NumPy.
+    replace(arrow_serialization, "_register_custom_datasets_serializers", lambda _: None)
     logger = logging.getLogger("ray")
     undo.callback(logger.setLevel, logger.level)
     undo.callback(_reload_auth)

@@ -1,5 +1,6 @@
 """Checks a run's options against the models and policies, before any money is spent."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,15 @@ def check_models(options: RunOptions, session: Session) -> None:
     """The part of `choose_models` that is quick, as it needs no prices."""
     for spec in _specs(options).values():
         _endpoint(spec, session)
+
+
+def client_modules(model: str | None, session: Session) -> list[str]:
+    """What a worker will import in order to call a hosted model. An SDK takes most of a second."""
+    with suppress(UsageError):
+        if isinstance(found := _endpoint(model, session), Endpoint) and found.provider != LOCAL:
+            name = "anthropic_clouds" if found.protocol == "anthropic" else "openai_chat"
+            return [f"agent_engine.engine.models.{name}"]
+    return []
 
 
 def check_registered(wiring: Wiring, session: Session) -> None:

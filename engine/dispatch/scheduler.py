@@ -5,6 +5,7 @@ turn, so commits and dispatches batch themselves under load and cost nothing ext
 """
 
 import asyncio
+import itertools
 import logging
 import math
 import time
@@ -68,6 +69,8 @@ class Scheduler:
         self._arrivals: dict[str, asyncio.Future[None]] = {}
         self._errors: dict[str, EngineError] = {}
         self._tickets: dict[int, tuple[LiveRun, Sending]] = {}
+        # From the clock, so that a late result is never taken for a restarted scheduler's.
+        self._numbers = itertools.count(time.time_ns())
         self._links: dict[tuple[str, str], ModelLink] = {}
         self._limiters: dict[str, Limiter] = {}
         self._commons = Commons()
@@ -236,6 +239,7 @@ class Scheduler:
                 continue
             if isinstance(moved, Sending):
                 admitted.append(moved)
+                moved.job.ticket = next(self._numbers)
                 self._tickets[moved.job.ticket] = live, moved
                 self._runs.move_to_end(live.key)
             if moved:

@@ -1,6 +1,5 @@
 """The attempts that a run has out, and what each result leads to: a value, a retry or a stop."""
 
-import itertools
 import time
 from collections.abc import Sequence
 
@@ -21,8 +20,6 @@ _MODEL_IS_DOWN = (
     *("unreachable", "unavailable", "timeout", "rate_limited"),
 )
 _CUT_OFF = Failure("lost", "It was no longer wanted.")
-# Tickets start at the clock, so that a late result is never taken for a restarted scheduler's.
-_tickets = itertools.count(time.time_ns())
 
 
 class Sendings:
@@ -37,7 +34,7 @@ class Sendings:
         return bool(self._out)
 
     def add(self, sending: Sending, now: float) -> None:
-        sending.job.ticket, sending.at = next(_tickets), now
+        sending.at = now
         self._lanes[sending.plan.lane].in_flight += 1
         self._out[sending.op.id] = sending
 

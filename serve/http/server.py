@@ -45,6 +45,7 @@ class Server:
 def start_server(engine: AgentEngine, port: int, host: str = LOOPBACK) -> Iterator[Server]:
     if in_memory(engine.data_dir) or engine._runtime == "inline":
         raise UsageError('The server runs on Ray Serve. It needs runtime="ray" and a data_dir.')
+    engine._preload = ["agent_engine.serve.http.deployment", "agent_engine.serve.http.app"]
     env = environment()
     policy = load_server_policy(engine.data_dir, engine._session.sources.overlay_dir)
     callers = configured_callers(policy, env)

@@ -109,7 +109,8 @@ def test_a_private_ray_is_quiet_closed_and_leaves_no_trace(tmp_path, silent_addr
         sys.excepthook = hook = lambda *_: sys.__excepthook__(*_)
         terminated, before = threading.Event(), dict(os.environ)
         signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-        first = asyncio.run(asyncio.to_thread(connect, None, False, hide_env=["MY_KEY"]))
+        options = {"hide_env": ["MY_KEY"], "preload": ["wave"]}
+        first = asyncio.run(asyncio.to_thread(connect, None, False, **options))
         second = connect(None, False)
         first.close(), first.close()
 
@@ -129,6 +130,7 @@ def test_a_private_ray_is_quiet_closed_and_leaves_no_trace(tmp_path, silent_addr
         os.wait()
         say(
             worker=ray.get(look.remote()),
+            forked=ray.get(ray.remote(lambda: "wave" in sys.modules).remote()),
             kept=[terminated.wait(10), sys.excepthook is hook, dict(os.environ) == before],
             address=ray.get_runtime_context().gcs_address,
         )
@@ -139,13 +141,14 @@ def test_a_private_ray_is_quiet_closed_and_leaves_no_trace(tmp_path, silent_addr
         except Exception:
             say(restarted=ray.is_initialized())
         input()
-        again = connect(None, False)
+        again = connect(None, False, preload=["wave", "no_such_module"])
         say(worker=ray.get(look.remote()))
         sys.stdin.read()
     """
     with driver(code, tmp_path, env) as process:
         facts = hear(process)
         assert facts["worker"] == [str(home), 2048]
+        assert facts["forked"] == (sys.platform == "linux")
         assert facts["kept"] == [True, True, True]
         processes, folder = ray_of(process)
         assert folder.stat().st_mode & 0o077 == 0

@@ -88,8 +88,8 @@ def test_serve_takes_the_clis_runs_keeps_its_token_and_resumes_after_a_kill(
     server.kill()
     assert psutil.wait_procs(children, timeout=30)[1] == []
     again = ("serve", "--port", url.rpartition(":")[2], "--json", "--no-dashboard")
-    assert command.start(*again).stdout.readline()
-    assert command(*again).returncode != 0
+    rivals = [command.start(*again) for _ in range(2)]
+    assert sorted(bool(rival.stdout.readline()) for rival in rivals) == [False, True]
     eventually(lambda: remote.info("killed").result.status == "completed")
     eventually(lambda: remote.batch_info("night").progress.completed == 3)
     # Two calls for each of four goals, and the two that the kill cut off.
