@@ -52,7 +52,11 @@ class Stepping(Gate):
     """Holds every op of a run with the option `step`, so that a person can release each phase."""
 
     def before(self, call: OpCall) -> Verdict:
-        return Ask(f'Run "{call.op}"?')
+        return Ask(self.question(call.op))
+
+    @staticmethod
+    def question(op: str) -> str:
+        return f'Run "{op}"?'
 
 
 def check_input(gates: Iterable[Gate], call: OpCall) -> tuple[Json, Deny | Ask | None]:

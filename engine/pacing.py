@@ -79,6 +79,7 @@ class Pacing:
         self._peak = 0  # The most in flight at any reply since the last refusal.
         # While refusals are taken to be random, how many are not yet excused by replies.
         self._doubts: float | None = None
+        self._ever_refused = False
         self._dropped_at = -math.inf
         self._unpaced = 0.0  # The best rate that was sustained with no pace.
         self._forget()
@@ -133,6 +134,9 @@ class Pacing:
 
     def refused(self, now: float, sent_at: float, in_flight: int, pause: float) -> None:
         self.withdrawn(sent_at)
+        first, self._ever_refused = not self._ever_refused, True
+        if first and not in_flight:
+            return  # One call, out alone, says nothing about a rate.
         if self._doubts is not None:
             self._doubts += 1
             if self._doubts < max(_THICK, in_flight / 4):
@@ -187,6 +191,9 @@ class Pacing:
         window, calm_s = math.inf, 0.0
         if (previous := self._previous) is None:
             pace = max(rate, 1.0) * 0.98
+            if not rate and self._dropped_at == -math.inf:
+                # With nothing accepted it may be a mere spell, so this pace is dropped, once.
+                self._unpaced = math.inf
         else:
             # The provider had nothing to spare at either end, so it allows at least this.
             proven = (episode.accepted - previous.accepted) / (episode.began - previous.began)

@@ -202,6 +202,7 @@ class Run:
                 self.ops[id] = Op(id, data["strategy"], data["op"], stored, settings)
                 self.requested.append(self.ops[id])
             case journal.SENT:
+                self.questions.pop(id, None)
                 hold = Spend(**data["hold"]) if "hold" in data else None
                 self.flights[id] = Flight(self.ops[id].name, self.now, data.get("model"), hold)
                 if hold is not None:

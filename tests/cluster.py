@@ -55,7 +55,11 @@ def local_cluster(nodes=3, cpus=1, dashboard=False):
     """Inside the block, this process's environment holds the cluster's token."""
     with contextlib.ExitStack() as cleanup:
         head = LocalNode(
-            hide_env=_keys(), cpus=cpus, dashboard=dashboard, system_config=QUICK_HEALTH_CHECKS
+            hide_env=_keys(),
+            prestart=1,
+            cpus=cpus,
+            dashboard=dashboard,
+            system_config=QUICK_HEALTH_CHECKS,
         )
         cleanup.callback(head.stop)
         cleanup.enter_context(environment(head.switches))

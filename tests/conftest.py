@@ -1,3 +1,4 @@
+import gc
 import io
 import logging
 import os
@@ -21,6 +22,14 @@ INLINE = {"runtime": "inline"}
 
 # Started in the background, pytest ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+# Ray and the SDKs are a million objects, which each full collection would scan.
+gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
@@ -146,11 +155,11 @@ def cli(capsys, monkeypatch):
 def eventually():
     """Waits until a function returns something true, and returns that."""
 
-    def wait(check, seconds=90):
+    def wait(check, seconds=90, every=0.02):
         deadline = time.monotonic() + seconds
         while not (found := check()):
             assert time.monotonic() < deadline, "It never came true."
-            time.sleep(0.02)
+            time.sleep(every)
         return found
 
     return wait

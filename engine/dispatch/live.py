@@ -105,6 +105,17 @@ class LiveRun:
             elif op_id in run.questions:
                 self._sendings.fail(op_id, "denied", data["reason"] or "The user denied it.")
 
+    def review_questions(self, letters: list[Letter]) -> None:
+        """On a resume or a fork: take the answers that are waiting, and let go what `step` held."""
+        run = self.run
+        for letter in letters:
+            if letter.key == self.key:
+                self.obey(letter)
+        if not run.config.options.get("step"):
+            asked = run.questions.items()
+            run.questions = {id: q for id, q in asked if q != Stepping.question(run.ops[id].name)}
+        run.requested = list(run.ops.values())
+
     def begin_turn(self, now: float) -> None:
         self.wake_at, self._purse.wants = math.inf, (Amount(), 0)
         for lane in self._lanes.values():

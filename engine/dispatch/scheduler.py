@@ -164,10 +164,13 @@ class Scheduler:
                 run.earlier = await self._store.call(
                     RunWriter.conversation, grants.follows, grants.most_followed
                 )
+            live = LiveRun(run, claim, session, policies, self._link, self._commons)
+            if run.questions:
+                live.review_questions(await self._store.call(RunWriter.letters, self._owner))
         except Exception:
             await self._store.call(RunWriter.release, claim.key, claim.epoch)
             raise
-        self._runs[claim.key] = LiveRun(run, claim, session, policies, self._link, self._commons)
+        self._runs[claim.key] = live
         self._runs.move_to_end(claim.key, last=False)
         self._wake.set()
 

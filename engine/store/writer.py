@@ -157,7 +157,7 @@ class RunWriter:
         with self.database.read() as db:
             rows = db.execute(
                 "SELECT id, key, kind, data FROM inbox JOIN runs ON run = key "
-                "WHERE owner = ? AND status = 'running' ORDER BY id",
+                "WHERE owner = ? AND lease_until > 0 ORDER BY id",
                 (owner,),
             ).fetchall()
         return [Letter(id, key, kind, decode(data)) for id, key, kind, data in rows]

@@ -1,4 +1,4 @@
-"""Three real Ray nodes on loopback."""
+"""Real Ray nodes on loopback."""
 
 import importlib
 import os
@@ -43,7 +43,7 @@ def test_work_code_and_keys_spread_over_nodes_as_they_come_and_go(
     for file in folder.glob("*.py"):
         file.unlink()
 
-    with local_cluster() as cluster, AgentEngine("scatter", address=cluster.address) as engine:
+    with local_cluster(2) as cluster, AgentEngine("scatter", address=cluster.address) as engine:
         import ray
 
         engine.register_strategy("scatter", scatter)

@@ -102,6 +102,10 @@ def test_the_document_example_is_improved_and_only_printed(inline_command, serve
 @pytest.mark.ray
 def test_the_tests_example_climbs_on_partial_credit_and_prints_a_patch(command, serve_model):
     arguments = example("pass_tests")
+    # This environment's plugins take seconds to load.
+    Path("pytest.ini").write_text(
+        Path("pytest.ini").read_text() + "addopts = --disable-plugin-autoload"
+    )
     serve_model(lambda request: PARSER if "4 of 5 tests" in prompt(request) else MORE_UNITS)
     done = command(*arguments)
     assert done.returncode == 0 and "score 1," in done.stderr, done.stderr

@@ -332,6 +332,22 @@ def test_gates_allow_rewrite_deny_and_ask_across_a_restart(make_engine, eventual
     assert sorted(ran) == [3, 5, 6, 7, 8, 9, 10, 20]
 
 
+@pytest.mark.parametrize("denied", [False, True])
+def test_without_step_a_held_op_goes_on_unless_it_was_denied(make_engine, eventually, denied):
+    engine = make_engine(strategy_id="one-shot")
+    run_id = engine.submit("g", step=True)
+    (question,) = eventually(lambda: engine.info(run_id).questions)
+    engine.pause(run_id)
+    if denied:
+        engine.approve(run_id, question.op_id, approved=False)
+    else:
+        assert engine.fork(run_id, step=False).answer
+    result = engine.resume(run_id, step=False)
+    sent = [event.id for event in engine.events(run_id, kinds=["op.sent"])]
+    assert (question.op_id in sent, engine.info(run_id).questions) == (not denied, [])
+    assert engine.replay(run_id) == result
+
+
 def test_sleeps_and_signals_come_through_the_journal(make_engine):
     async def strategy(scope, input):
         began = scope.now

@@ -87,7 +87,7 @@ def silent_address():
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster() as cluster:
+    with local_cluster(2) as cluster:
         yield cluster
 
 

@@ -81,6 +81,17 @@ def test_short_spells_of_refusals_do_not_hold_a_light_load_back(retry_after, dem
     assert min(by_minute[minute] for minute in range(6)) > 0.6 * 60 * demand
 
 
+@with_and_without_retry_after
+@pytest.mark.parametrize("spell_s", [0.1, 2])
+def test_refusals_before_the_first_reply_do_not_hold_the_pace_low(retry_after, spell_s):
+    rng = random.Random(1)
+
+    def admits(now, _):
+        return rng.random() > 0.02 and now > spell_s
+
+    assert simulate(admits, 600, 0.2, retry_after, demand=10).finished < 70
+
+
 def test_a_provider_that_refuses_everything_for_a_while_is_asked_rarely_then_used_again():
     outcome = simulate(lambda now, _: now > 120, 2000, 0.5, None)
     assert len(outcome.refused) < 64 + 15

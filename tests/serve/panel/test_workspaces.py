@@ -51,14 +51,15 @@ def test_an_edited_prompt_is_checked_reaches_the_model_and_rolls_back(page, visi
         editor.press("Delete")
         page.keyboard.insert_text(text)
 
-    write("{}")
-    editor.press("ArrowLeft")
-    editor.press_sequentially('"sec')
-    expect(page.locator(".cm-tooltip-autocomplete")).to_contain_text("sections")
     write(json.dumps({"sections": [{"id": "a", "template": "x", "rolle": "user"}]}))
     expect(page.locator(".cm-lintRange-error")).to_have_text('"rolle"')
     press(page, "Validate")
     expect(page.locator(".outcome")).to_contain_text("rolle")
+    # Only now is the schema sure to have arrived.
+    write("{}")
+    editor.press("ArrowLeft")
+    editor.press_sequentially('"sec')
+    expect(page.locator(".cm-tooltip-autocomplete")).to_contain_text("sections")
 
     write(original.replace("Now write the answer", "Now rhyme the answer"))
     page.reload()
