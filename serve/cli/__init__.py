@@ -1,5 +1,7 @@
 """The `agent-engine` command. Commands import the engine when they run, so `--help` is quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -65,6 +67,9 @@ def main() -> None:
     arguments = _spelt_out(sys.argv[1:])
     if arguments == ["--version"]:
         return print(__version__)
+    # Start-up makes a million objects that last. Collections, even at exit, scan them in vain.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     # Whatever the locale, an answer is printed whole.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
