@@ -133,7 +133,7 @@ def chaos(folder, seed):
     with (
         server,
         environment(server.openai_env),
-        local_cluster() as cluster,
+        local_cluster(preload=["agent_engine.engine.models.openai_chat"]) as cluster,
         AgentEngine(data_dir=folder, model=MODEL, address=cluster.address) as engine,
     ):
         yield Chaos(folder, server, cluster, engine, seed)

@@ -23,10 +23,10 @@ QUICK_HEALTH_CHECKS = {
 class Cluster:
     """`nodes` are Ray's ids of the live nodes. The first is the head, which drivers attach to."""
 
-    def __init__(self, head, cleanup):
+    def __init__(self, head, cleanup, preload):
         self.address = head.ready()["address"]
         self._head = head
-        self._cleanup = cleanup
+        self._cleanup, self._preload = cleanup, preload
         self._nodes = {head.ready()["node_id"]: head}
 
     @property
@@ -40,7 +40,9 @@ class Cluster:
 
     def add(self, cpus=1, resources=None):
         """Start one more node, and give its id once it is up."""
-        node = LocalNode(self._head, _keys(), cpus=cpus, resources=resources, prestart=1)
+        node = LocalNode(
+            self._head, _keys(), self._preload, cpus=cpus, resources=resources, prestart=1
+        )
         self._cleanup.callback(node.stop)
         self._nodes[node.ready()["node_id"]] = node
         return node.ready()["node_id"]
@@ -51,11 +53,12 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def local_cluster(nodes=3, cpus=1, dashboard=False):
+def local_cluster(nodes=3, cpus=1, dashboard=False, preload=()):
     """Inside the block, this process's environment holds the cluster's token."""
     with contextlib.ExitStack() as cleanup:
         head = LocalNode(
             hide_env=_keys(),
+            preload=preload,
             prestart=1,
             cpus=cpus,
             dashboard=dashboard,
@@ -63,7 +66,7 @@ def local_cluster(nodes=3, cpus=1, dashboard=False):
         )
         cleanup.callback(head.stop)
         cleanup.enter_context(environment(head.switches))
-        cluster = Cluster(head, cleanup)
+        cluster = Cluster(head, cleanup, preload)
         for _ in range(nodes - 1):
             cluster.add(cpus)
         yield cluster

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from agent_engine import AgentEngine
+from agent_engine.actors import plugins
 from agent_engine.engine.models.endpoints import ENV_NAMES
 from agent_engine.serve.cli import main
 from agent_engine.serve.cli.options import Common
@@ -28,6 +30,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(50_000, 20, 20)
 
 
+def pytest_configure():
+    """Each test lays out a data directory, which is quicker in memory."""
+    with suppress(OSError):
+        memory = os.statvfs("/dev/shm")
+        if memory.f_bavail * memory.f_frsize > 2**31 and not memory.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+
+
 def pytest_collection_finish():
     gc.freeze()
 
@@ -36,6 +46,15 @@ def pytest_collection_modifyitems(items):
     """Files that start Ray go first, so that no worker is left with a long one at the end."""
     slow = {item.path for item in items if item.get_closest_marker("ray")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _entry_points_read_once():
+    """Each engine would read those of some 200 packages. A test that adds one changes sys.path."""
+    read, real = cache(lambda group, _: real(group=group)), plugins.entry_points
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plugins, "entry_points", lambda group: read(group, tuple(sys.path)))
+        yield
 
 
 @pytest.fixture(autouse=True)

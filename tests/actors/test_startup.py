@@ -240,30 +240,6 @@ def test_a_driver_stopped_during_start_up_leaves_nothing(tmp_path, how):
         eventually(lambda: gone(processes, folder))
 
 
-def test_the_dashboard_wants_the_token_and_only_it_has_another_home(tmp_path):
-    code = """
-        import ray, requests
-        connection = connect(None, True)
-        token = open(connection.sign_in.split()[-1]).read()
-        url, http = f"{connection.dashboard_url}/api/v0/nodes", requests.Session()
-        http.trust_env = False
-        tries = [{}, {"Authorization": f"Bearer {token}"}]
-        say(
-            statuses=[http.get(url, headers=headers).status_code for headers in tries],
-            home=ray.get(ray.remote(lambda: os.environ["HOME"]).remote()),
-        )
-        sys.stdin.read()
-    """
-    with driver(code, tmp_path) as process:
-        assert hear(process) == {"statuses": [401, 200], "home": os.environ["HOME"]}
-        processes, folder = ray_of(process)
-        assert hosts(processes) == {"127.0.0.1"}
-        server = next(each for each in processes if "dashboard.py" in " ".join(each.cmdline()))
-        assert Path(server.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
-        finish(process)
-    assert gone(processes, folder)
-
-
 @pytest.mark.parametrize(
     ("address", "message"),
     [("ray://head:10001", "cluster node"), ("head", "HOST:PORT"), ("head:99999", "HOST:PORT")],

@@ -157,7 +157,7 @@ def test_the_embedded_model_answers_with_no_key(command):
 
     repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
     ensure_downloaded(repo)
-    options = ["--strategy", "beam-plain", "--width", "1", "--generations", "1", "--json"]
+    options = ["--strategy=beam-plain", "--width=1", "--branch=1", "--generations=1", "--json"]
     done = command("run", "What is the capital of France?", "--model", f"local:{repo}", *options)
     assert done.returncode == 0, done.stderr
     assert "Paris" in json.loads(done.stdout)["answer"]
