@@ -182,6 +182,12 @@ def _start_forks(address: str, paths: list[str], modules: list[str]) -> None:
     sys.path = [os.path.dirname(sys.argv[0]), *own]
     # Ray read its variables when it was imported, and the raylet has added some.
     ray._config.initialize("")
+    if (numpy_random := sys.modules.get("numpy.random")) is not None:
+        numpy_random.seed()  # Unlike Python's, it would repeat in every fork.
+    if sys.argv[0].endswith(_FORKED[0]):
+        # The raylet marks a worker as the first to go when memory runs out, but sees the stand-in.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit()
 

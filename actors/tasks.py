@@ -32,9 +32,13 @@ class Tasks:
     def send(self, jobs: list[Job]) -> None:
         for job in jobs:
             resources = dict(job.task.resources if job.task else {})
+            cpus = resources.pop("CPU", 1)
+            # NumPy reads this once, so a process that has imported it will not do.
+            threads = {"env_vars": {"OMP_NUM_THREADS": str(int(cpus))}} if cpus >= 2 else None
             reply = self._remote.options(
                 name=job.target,
-                num_cpus=resources.pop("CPU", 1),
+                num_cpus=cpus,
+                runtime_env=threads,
                 num_gpus=resources.pop("GPU", 0),
                 memory=resources.pop("memory", None),
                 resources=resources,

@@ -1,7 +1,6 @@
 """How a session's store grows, and how quickly memory is searched.
 
-    python -m benchmarks.sessions storage [TURNS]
-    python -m benchmarks.sessions search [RUNS]
+    python -m benchmarks.sessions [storage [TURNS] | search [RUNS]]
 
 The model is scripted. For the search, one real agent run's journal is copied with other text:
 sentences from the docstrings of Python's standard library, so that words are as unevenly common
@@ -171,6 +170,7 @@ def copy_first_run(store: Path, runs: int, pool: list[str], chance: random.Rando
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        part = {"storage": storage, "search": search}[sys.argv[1]]
-        part(Path(scratch, "data"), *map(int, sys.argv[2:]))
+    parts = {"storage": storage, "search": search}
+    for name in sys.argv[1:2] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch, "data"), *map(int, sys.argv[2:]))

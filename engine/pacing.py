@@ -110,6 +110,8 @@ class Pacing:
         elif self._is_futile(pace, self._episode):
             self._forget()
             self._doubts, self._dropped_at = 0.0, now
+            if self._unpaced == math.inf:
+                self._unpaced = 0.0
         else:
             self.ready = max(self.ready, now - TIMER_SLACK_S) + 1 / pace
             self._pace.age_s += 1 / pace
@@ -191,7 +193,7 @@ class Pacing:
         window, calm_s = math.inf, 0.0
         if (previous := self._previous) is None:
             pace = max(rate, 1.0) * 0.98
-            if not rate and self._dropped_at == -math.inf:
+            if not (rate or self._latency) and self._dropped_at == -math.inf:
                 # With nothing accepted it may be a mere spell, so this pace is dropped, once.
                 self._unpaced = math.inf
         else:

@@ -10,7 +10,7 @@ _EVERY_S = 0.25
 
 
 class Peak:
-    """It counts private pages. Proportional sizes take so long to read that they slow the job."""
+    """It leaves out file pages. Proportional sizes take so long to read that they slow the job."""
 
     def __init__(self, leave_out: set[int]) -> None:
         self.megabytes = 0.0

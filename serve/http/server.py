@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from agent_engine.actors.client import AgentEngine
+from agent_engine.engine.dispatch.worker import in_thread
 from agent_engine.engine.errors import EngineError, UsageError
 from agent_engine.engine.settings import TOKEN_VARIABLE, environment, in_memory
 from agent_engine.serve.http.policy import (
@@ -25,6 +26,7 @@ from agent_engine.serve.http.policy import (
 
 LOOPBACK = "127.0.0.1"
 _SHORTEST_PUBLIC_TOKEN = 16
+_START_S = 180
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def _deployed(
     quiet = deployment.logging_config(engine.debug)
     name = f"agent-engine-{sha256(bytes(engine.data_dir)).hexdigest()[:8]}"
     here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
-    try:
+
+    def deploy() -> None:
         serve.start(http_options={"host": host, "port": port}, logging_config=quiet)
         if (proxy := _proxy_of(engine)) and proxy != (host, port):
             raise UsageError(
@@ -124,6 +127,9 @@ def _deployed(
                 "and --port, or stop it with `serve shutdown`."
             )
         serve.run(deployment.bind(build, here, engine.debug), name=name, logging_config=quiet)
+
+    try:
+        _in_time(engine, deploy)
     except EngineError:
         raise
     except Exception as error:
@@ -139,6 +145,26 @@ def _deployed(
             serve.delete(name)
         else:
             serve.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _in_time(engine: AgentEngine, deploy: Callable[[], None]) -> None:
+    """Ray Serve would wait for ever on a Ray that has died, or on an actor that never starts."""
+
+    async def race() -> None:
+        both = asyncio.create_task(in_thread(deploy)), asyncio.create_task(engine._keep_alive())
+        done, left = await asyncio.wait(both, timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
+        for task in left:
+            task.cancel()
+        if not done:
+            raise EngineError(f"Ray Serve did not start within {_START_S} s. Try --debug.")
+        done.pop().result()
+
+    outcome, _ = engine._bridge.start(race())
+    try:
+        outcome.result()
+    finally:
+        # After Ctrl-C too: Ray must not be shut down under a thread that is using it.
+        outcome.exception()
 
 
 def _proxy_of(engine: AgentEngine) -> tuple[str, int] | None:

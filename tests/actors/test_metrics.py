@@ -7,7 +7,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.actors.test_startup import hosts
+from tests.actors.test_startup import alive, hosts
 from tests.priced import SMALL
 
 
@@ -55,3 +55,5 @@ def test_the_dashboard_is_private_and_ray_publishes_what_runs_spent(
     eventually(lambda: total("runs_stopped_total") == 2, every=0.3)
     assert total("attempts_total") == total("op_seconds_count") == 2
     assert total("cost_usd_total") == pytest.approx(result.usage.cost_usd)
+    engine.stop()
+    assert not any(map(alive, processes))

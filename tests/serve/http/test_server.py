@@ -1,6 +1,7 @@
 import json
 import re
 import socket
+import threading
 from pathlib import Path
 
 import httpx2
@@ -8,7 +9,8 @@ import psutil
 import pytest
 from websockets.sync.client import connect
 
-from agent_engine import AgentEngine, RemoteEngine, UsageError
+from agent_engine import AgentEngine, EngineError, RemoteEngine, UsageError
+from agent_engine.serve.http.server import _in_time
 from agent_engine.testing import Fault
 from tests import priced
 from tests.cluster import local_cluster
@@ -31,6 +33,14 @@ def test_a_port_in_use_or_a_short_token_in_public_is_refused_before_ray_starts(m
     with pytest.raises(UsageError, match="at least 16"):
         engine.start_ui(0, "0.0.0.0")
     assert engine.connection is None
+
+
+def test_a_start_that_never_ends_is_given_up(make_engine, monkeypatch):
+    monkeypatch.setattr("agent_engine.serve.http.server._START_S", 0.05)
+    stuck = threading.Event()
+    with pytest.raises(EngineError, match="did not start within"):
+        _in_time(make_engine(), stuck.wait)
+    stuck.set()
 
 
 @pytest.mark.ray
@@ -90,6 +100,7 @@ def test_serve_takes_the_clis_runs_keeps_its_token_and_resumes_after_a_kill(
     again = ("serve", "--port", url.rpartition(":")[2], "--json", "--no-dashboard")
     rivals = [command.start(*again) for _ in range(2)]
     assert sorted(bool(rival.stdout.readline()) for rival in rivals) == [False, True]
+    eventually(lambda: {rival.poll() for rival in rivals} == {None, 2})
     eventually(lambda: remote.info("killed").result.status == "completed")
     eventually(lambda: remote.batch_info("night").progress.completed == 3)
     # Two calls for each of four goals, and the two that the kill cut off.
