@@ -21,6 +21,8 @@ from agent_engine.serve.cli.options import Common
 from agent_engine.testing import ModelServer, ScriptedModel
 
 INLINE = {"runtime": "inline"}
+# Besides those that start Ray.
+_SLOW = {"test_docs", "test_evaluation", "test_openapi", "test_workspaces", "test_artifacts"}
 
 # Started in the background, pytest ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -43,8 +45,10 @@ def pytest_collection_finish():
 
 
 def pytest_collection_modifyitems(items):
-    """Files that start Ray go first, so that no worker is left with a long one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("ray")}
+    """Slow files go first, so that no worker is left with a long one at the end."""
+    slow = {
+        item.path for item in items if item.get_closest_marker("ray") or item.path.stem in _SLOW
+    }
     items.sort(key=lambda item: item.path not in slow)
 
 
