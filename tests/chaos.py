@@ -63,7 +63,7 @@ class Chaos:
         if victim == "node":
             if len(self._cluster.nodes) == 1:
                 self._cluster.add()
-            _until(lambda: len(actors("Worker")) == len(self._cluster.nodes))
+            _until(lambda: not _nodes_without_a_worker(), explain=_nodes_without_a_worker)
             node = self._random.choice(self._cluster.nodes[1:])
             return lambda: self._cluster.kill(node)
         while True:
@@ -147,6 +147,15 @@ def actors(name):
     return sorted((a for a in found if a["name"].startswith(name)), key=lambda a: a["name"])
 
 
+def _nodes_without_a_worker():
+    """Not by counting names: Ray may still list a worker that a killed Scheduler was starting."""
+    import ray
+
+    found = ray._private.state.actors(actor_state_name="ALIVE").values()
+    served = {one["Address"]["NodeID"] for one in found if one["Name"].startswith("Worker")}
+    return [node for node in ray.nodes() if node["NodeID"] not in served and node["Alive"]]
+
+
 def _usage(request):
     return Tokens(len(request.text) // 4, request.body["max_tokens"])
 
@@ -156,9 +165,9 @@ def _bill(request):
     return usage.input * DOLLARS_PER_TOKEN["input"] + usage.output * DOLLARS_PER_TOKEN["output"]
 
 
-def _until(check, seconds=120):
+def _until(check, seconds=120, explain=lambda: "The run got stuck."):
     deadline = time.monotonic() + seconds
     while not (found := check()):
-        assert time.monotonic() < deadline, "The run got stuck."
+        assert time.monotonic() < deadline, explain()
         time.sleep(0.01)
     return found
