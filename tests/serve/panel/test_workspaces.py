@@ -55,7 +55,6 @@ def test_an_edited_prompt_is_checked_reaches_the_model_and_rolls_back(page, visi
     expect(page.locator(".cm-lintRange-error")).to_have_text('"rolle"')
     press(page, "Validate")
     expect(page.locator(".outcome")).to_contain_text("rolle")
-    # Only now is the schema sure to have arrived.
     write("{}")
     editor.press("ArrowLeft")
     editor.press_sequentially('"sec')
@@ -75,6 +74,21 @@ def test_an_edited_prompt_is_checked_reaches_the_model_and_rolls_back(page, visi
     press(page, "Roll back")
     expect(page.locator("del")).to_have_text("rhyme")
     assert "rhyme" not in site.engine.registry.get(DRAFT).text
+
+
+def test_typing_goes_on_undisturbed_when_the_schema_arrives_late(page, visit):
+    held = []
+    page.route("**/artifacts/kinds", lambda route: held.append(route))
+    visit(f"wiring/artifacts?path={DRAFT}")
+    editor = page.get_by_label("Document")
+    editor.press("Control+a")
+    editor.press("Delete")
+    page.keyboard.insert_text('{"sections": [], "rolle": 1}')
+    editor.press("ArrowLeft")
+    held[0].continue_()
+    expect(page.locator(".cm-lintRange-error")).to_contain_text(['"rolle"'])
+    page.keyboard.type("2")
+    expect(editor).to_have_text('{"sections": [], "rolle": 12}')
 
 
 def test_an_edit_does_not_overwrite_one_that_was_made_meanwhile(page, visit, site):

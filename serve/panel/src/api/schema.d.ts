@@ -2360,9 +2360,9 @@ export interface components {
              * Machine
              * @description Or the document itself, as JSON or YAML text. Only for the operator.
              */
-            machine?: string | {
+            machine?: {
                 [key: string]: unknown;
-            } | null;
+            } | string | null;
             /** Max Calls */
             max_calls?: number | null;
             /** Max Cost */

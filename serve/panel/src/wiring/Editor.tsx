@@ -1,10 +1,10 @@
-import type { Schema } from "@cfworker/json-schema";
+import type { SchemaObject } from "@cfworker/json-schema";
 import { autocompletion, type CompletionContext, closeBrackets } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { json } from "@codemirror/lang-json";
 import { bracketMatching, HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { linter, lintGutter } from "@codemirror/lint";
-import { EditorState, Transaction } from "@codemirror/state";
+import { Compartment, EditorState, Transaction } from "@codemirror/state";
 import { EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 import { useEffect, useEffectEvent, useRef } from "react";
@@ -34,9 +34,11 @@ const LOOK = [
   ),
 ];
 
+const settings = new Compartment();
+
 type Props = {
   text: string;
-  schema?: Schema;
+  schema?: SchemaObject;
   readOnly: boolean;
   onChange: (text: string) => void;
   onSave: () => void;
@@ -69,10 +71,8 @@ export function Editor({ text, schema, readOnly, onChange, onSave }: Props) {
         history(),
         bracketMatching(),
         closeBrackets(),
-        linter((own) => diagnose(schema, own), { delay: 300 }),
-        autocompletion({ override: [(at: CompletionContext) => complete(schema ?? {}, at)] }),
+        settings.of([]),
         keymap.of([{ key: "Mod-s", run: () => save() }, ...defaultKeymap, ...historyKeymap]),
-        EditorState.readOnly.of(readOnly),
         EditorView.lineWrapping,
         EditorView.contentAttributes.of({ "aria-label": "Document" }),
         EditorView.updateListener.of(({ docChanged, state, transactions }) => {
@@ -83,6 +83,17 @@ export function Editor({ text, schema, readOnly, onChange, onSave }: Props) {
     });
     view.current = editor;
     return () => editor.destroy();
+  }, []);
+
+  // The schema may come late. A new editor would lose the cursor, the focus and the undo history.
+  useEffect(() => {
+    view.current?.dispatch({
+      effects: settings.reconfigure([
+        linter((own) => diagnose(schema, own), { delay: 300 }),
+        autocompletion({ override: [(at: CompletionContext) => complete(schema ?? {}, at)] }),
+        EditorState.readOnly.of(readOnly),
+      ]),
+    });
   }, [schema, readOnly]);
 
   useEffect(() => {
