@@ -31,6 +31,7 @@ from agent_engine.engine.library import Library
 from agent_engine.engine.models.endpoints import AT_ADDRESS
 from agent_engine.engine.options import NAME_PATTERN, RunOptions, as_json, check_input
 from agent_engine.engine.results import RunInfo, RunResult
+from agent_engine.engine.scoring.recipe import RECIPE, check_runnable
 from agent_engine.engine.session import Session, client_of
 from agent_engine.engine.store import erasing
 from agent_engine.engine.store.writer import NewRun, still_running
@@ -298,6 +299,7 @@ class Runs(Plugins):
         self, run_id: str, seq: int | None, changes: dict[str, Any], fixed: Sequence[str]
     ) -> RunConfig:
         """A stored run's configuration with changes. It keeps its wiring unless given a profile."""
+        check_runnable(self.reader.attachment(run_id, RECIPE))
         old = msgspec.convert(self.reader.config(run_id, seq), RunConfig)
         for name in fixed:
             if changes.get(name, old.options.get(name)) != old.options.get(name):
@@ -322,6 +324,7 @@ class Runs(Plugins):
             "suspended",
             "paused",
         ):
+            check_runnable(self.reader.attachment(new.run_id, RECIPE))
             # Whoever wins this race resumes it; the others wait for the same run.
             with suppress(ConflictError):
                 await scheduler.call(Scheduler.resume, new.run_id, self._session.id)

@@ -18,6 +18,7 @@ import ray.cloudpickle
 from ray.experimental import internal_kv
 
 from agent_engine.engine.errors import EngineError, UsageError
+from agent_engine.engine.functions import QuotesAnnotations
 from agent_engine.engine.session import Session
 
 _NAMESPACE = b"agent-engine"
@@ -67,7 +68,7 @@ def _can_ship(session: Session) -> bool:
         return False
 
 
-class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class _Pickler(QuotesAnnotations, cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         """A cached function pickles as its name, which only an installed module can answer to."""
         if type(value) is type(fetch) and value.__module__ in (

@@ -20,7 +20,7 @@ _BLOCK = re.compile(r"(?ms)(?:`([\w./-]*\.\w+)`:\n\s*?)?^```(\w*)\n(.*?)^```")
 _PARSERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load}
 # These install something, never end or need a cluster.
 _RUN_ELSEWHERE = {
-    "python3 -m venv": ".ci/run",
+    "python3.14 -m venv": ".ci/run",
     "pip install": ".ci/run",
     "serve/panel/check": ".ci/run",
     ".venv/bin/pytest": ".ci/run",

@@ -12,6 +12,7 @@ from typing import Any
 from agent_engine.engine.attempts import Attempt, Failure, Tokens
 from agent_engine.engine.dispatch.ports import Deliver, Job, OpTask
 from agent_engine.engine.errors import OpError
+from agent_engine.engine.functions import parameters_of
 from agent_engine.engine.models.calls import call_model, open_provider
 from agent_engine.engine.models.endpoints import Endpoint, resolve_model
 from agent_engine.engine.models.messages import LlmProvider, OnText
@@ -127,7 +128,7 @@ def _listener(session: Session, task: OpTask) -> OnText | None:
 def _takes_context(function: Callable[..., Any]) -> bool:
     """A second parameter gets it, unless that has a default and so may mean something else."""
     try:
-        _, second, *_ = inspect.signature(function).parameters.values()
+        _, second, *_ = parameters_of(function)
     except ValueError:  # It has one parameter, or is a built-in that does not say.
         return False
     positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)

@@ -1,5 +1,6 @@
 """Turns the user's commands and functions into stages, and finds the files that they name."""
 
+import io
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_engine.engine.errors import UsageError
+from agent_engine.engine.functions import QuotesAnnotations
 from agent_engine.engine.scoring.counting import RUNNERS
 from agent_engine.engine.scoring.op import kept_environment
 
@@ -107,6 +109,8 @@ def pickled(stage: str, function: Callable[..., Any], material: set[Path]) -> st
     """The function's own module goes by value. What it imports is found in the copy."""
     import cloudpickle  # type: ignore[import-untyped]
 
+    class Pickler(QuotesAnnotations, cloudpickle.Pickler): ...  # type: ignore[misc]
+
     module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", ""))
     file = getattr(module, "__file__", None)
     with ExitStack() as stack:
@@ -114,13 +118,13 @@ def pickled(stage: str, function: Callable[..., Any], material: set[Path]) -> st
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            packed: bytes = cloudpickle.dumps(function)
+            Pickler(packed := io.BytesIO()).dump(function)
         except Exception as error:
             raise UsageError(
                 f"The {stage} function cannot be sent to another process ({error}). Open what it "
                 f'needs inside it, or register it as an op and pass {stage}="op:NAME".'
             ) from None
-    return packed.decode("latin-1")
+    return packed.getvalue().decode("latin-1")
 
 
 def environment(for_function: bool) -> dict[str, str]:

@@ -10,7 +10,7 @@ from agent_engine.engine.scoring.recipe import Recipe
 from agent_engine.engine.scoring.verdicts import Verdict, clipped
 
 _CANNOT_RUN = (126, 127)
-_PYTEST_FOUND_NOTHING = 5
+_NO_TESTS_FOUND = 5
 _NO_PROGRAM = re.compile(r": [^/\s]+: (?:command )?not found$", re.M)
 _NOT_THERE = re.compile(
     r"^(?:\S+: No module named |\S+: Error while finding module specification for '"
@@ -43,7 +43,7 @@ def of_failure(
         or (ran.code in _CANNOT_RUN and _NO_PROGRAM.search(complaint))
         or _cannot_load(output[-5000:], recipe, copied)
     )
-    found_nothing = ran.code == _PYTEST_FOUND_NOTHING and "pytest" in command
+    found_nothing = ran.code == _NO_TESTS_FOUND and ("pytest" in command or "unittest" in command)
     broken = hopeless or found_nothing or ran.code in _CANNOT_RUN
     return Verdict("broken" if broken else "failed", clipped(said), hopeless=hopeless)
 

@@ -19,7 +19,7 @@ from agent_engine.engine.material.reading import read_material
 from agent_engine.engine.scoring import commands
 from agent_engine.engine.scoring.counting import RUNNERS
 from agent_engine.engine.scoring.protection import held_out_tests, protected
-from agent_engine.engine.scoring.recipe import FILE, RECIPE, Recipe, Stage
+from agent_engine.engine.scoring.recipe import FILE, PYTHON, RECIPE, Recipe, Stage
 from agent_engine.engine.scoring.snapshot import take_snapshot
 from agent_engine.engine.scoring.verdicts import SCORE
 from agent_engine.engine.values import Json, encode
@@ -161,7 +161,8 @@ def _attachments(
     stages = {}
     for name, given in options.stages.items():
         if callable(given):
-            stages[name] = Stage(function=commands.pickled(name, given, {root / p for p in texts}))
+            pickled = commands.pickled(name, given, {root / p for p in texts})
+            stages[name] = Stage(function=pickled, python=PYTHON)
         elif options.ops[name] == SCORE:
             like_tests = RUNNERS.search(given) or (options.tests and not options.scorer)
             counted = name == "tests" or (name == "holdout" and bool(like_tests))

@@ -1,8 +1,11 @@
 """All that a node needs in order to score a candidate. It travels as a run's attachments."""
 
+import sys
 from typing import Final, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, json
+
+from agent_engine.engine.errors import UsageError
 
 # The attachment that holds the Recipe, and the prefix of those that hold a file each.
 RECIPE: Final = "scoring"
@@ -14,6 +17,7 @@ KEPT_ENV: Final = (
     *("PYENV_ROOT", "PYENV_VERSION", "NODE_PATH", "JAVA_HOME", "GEM_HOME", "GEM_PATH"),
     *("GOROOT", "GOPATH", "CARGO_HOME", "RUSTUP_HOME"),
 )
+PYTHON: Final = f"{sys.version_info.major}.{sys.version_info.minor}"
 # For each file, its offset and size in the one file that holds a snapshot on a node.
 Index: TypeAlias = dict[str, tuple[int, int]]
 
@@ -23,6 +27,8 @@ class Stage(Struct, omit_defaults=True):
 
     command: str | None = None
     function: str | None = None
+    # The version of Python that pickled it.
+    python: str | None = None
     # Whether to count the tests that it runs, rather than read a score.
     counts_tests: bool = False
 
@@ -48,3 +54,13 @@ class Recipe(Struct):
     binary: list[str] = []
     # Tests that only the held-out check's copy has.
     held_out: list[str] = []
+
+
+def check_runnable(stored: str | None) -> None:
+    """Another Python's bytecode crashes this one, which would fail every candidate paid for."""
+    for name, stage in json.decode(stored, type=Recipe).stages.items() if stored else ():
+        if "CodeType" in (stage.function or "") and stage.python != PYTHON:
+            raise UsageError(
+                f"This run's {name} function was stored by another version of Python or of the "
+                "engine. Go on with the version that started the run, or start a new run."
+            )

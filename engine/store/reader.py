@@ -142,6 +142,11 @@ class RunReader:
     def input(self, run_id: str) -> Json:
         return next(self.events(run_id, kinds=(journal.STARTED,))).data["input"]
 
+    def attachment(self, run_id: str, name: str) -> str | None:
+        names = next(self.events(run_id, kinds=(journal.STARTED,))).data.get("attachments", {})
+        with self.database.read() as db:
+            return next((StoredTexts(db)[key] for key in names if name in names[key]), None)
+
     def config(self, run_id: str, until: int | None = None) -> Json:
         """The configuration in force at an event, or at the end."""
         found = None

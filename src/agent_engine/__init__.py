@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from agent_engine.strategies.conversation.messages import Messages as Messages
     from agent_engine.strategies.conversation.steps import Step as Step
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 # Imported on first use, so that the command line and each worker load only what they need.
 _HOMES = {

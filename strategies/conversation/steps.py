@@ -1,6 +1,5 @@
 """A workflow's steps, and the caller's side of their callbacks."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
@@ -12,6 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import SchemaError
 
 from agent_engine.engine.errors import UsageError
+from agent_engine.engine.functions import parameters_of
 from agent_engine.engine.values import Json, encode
 from agent_engine.engine.wiring.templates import TemplateError, template_reads
 from agent_engine.strategies.conversation.messages import Messages
@@ -150,7 +150,7 @@ class StepCallbacks:
 def _arity(callback: Callback, usual: int) -> int:
     """How many arguments to pass. A parameter with a default is not offered the messages."""
     try:
-        parameters = inspect.signature(callback).parameters.values()
+        parameters = parameters_of(callback)
     except ValueError:
         return usual
     if any(one.kind is one.VAR_POSITIONAL for one in parameters):

@@ -10,6 +10,7 @@ from typing import Any
 
 from agent_engine.engine.callbacks import call_back
 from agent_engine.engine.errors import UsageError
+from agent_engine.engine.functions import parameters_of
 from agent_engine.engine.scope import Scope
 from agent_engine.engine.values import Json, encode
 from agent_engine.engine.wiring.plans import digest
@@ -75,7 +76,7 @@ class HookObject:
         given = dict(values)
         if name == "on_error":
             given["error"] = type(values["error_type"], (Exception,), {})(values["error"])
-        if name == "on_action" and len(inspect.signature(method).parameters) == 2:
+        if name == "on_action" and len(parameters_of(method)) == 2:
             parameters = parameters[1:]
         returned = self.finish(method(*(given[one.lstrip("*")] for one in parameters)))
         marked = next((one[1:] for one in parameters if one.startswith("*")), "to")

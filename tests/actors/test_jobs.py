@@ -294,3 +294,17 @@ def test_remote_callers_can_only_pick_a_scorer_that_the_operator_named(make_engi
     assert engine.run("Be brief", **named_scorer(engine.data_dir, "short"), **SMALL).score == 4
     with pytest.raises(UsageError, match="No scorer is called"):
         named_scorer(engine.data_dir, "echo 1")
+
+
+def test_a_function_that_another_python_stored_is_refused_before_any_call(make_engine, monkeypatch):
+    engine = make_engine()
+    job = {"run_id": "old", "scorer": lambda text: len(text), **SMALL}
+    with monkeypatch.context() as patch:
+        patch.setattr("agent_engine.engine.scoring.job.PYTHON", "3.11")
+        first = engine.run("Make it long", **job)
+    for go_on in (engine.resume, engine.fork):
+        with pytest.raises(UsageError, match="scorer function was stored by another"):
+            go_on("old", generations=2)
+    assert [run.result for run in engine.runs()] == [first] == [engine.replay("old")]
+    engine.run("Make it long", **job | {"run_id": "new"})
+    assert engine.resume("new", generations=2).usage.calls > first.usage.calls

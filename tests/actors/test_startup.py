@@ -104,7 +104,7 @@ def test_a_private_ray_is_quiet_closed_and_leaves_no_trace(tmp_path, silent_addr
     env = os.environ | {"HOME": str(home), "MY_KEY": "secret", "TMPDIR": str(tmp_path)}
     env |= {"RAY_ADDRESS": silent_address, "RAY_AUTH_MODE": "disabled"}
     code = """
-        import asyncio, resource, ray
+        import asyncio, resource, warnings, ray
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 2048))
         sys.excepthook = hook = lambda *_: sys.__excepthook__(*_)
         terminated, before = threading.Event(), dict(os.environ)
@@ -124,6 +124,7 @@ def test_a_private_ray_is_quiet_closed_and_leaves_no_trace(tmp_path, silent_addr
 
         ray.wait([look.remote(crash=True)])
         os.kill(os.getpid(), signal.SIGTERM)
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         if os.fork() == 0:
             second.close()
             os._exit(0)

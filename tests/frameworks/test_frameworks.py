@@ -51,9 +51,7 @@ def environment(folder, name):
     python, done = folder / name / "bin/python", folder / name / "built"
     if not done.exists():
         uv = [shutil.which("uv") or pytest.fail("Install uv."), "--quiet"]
-        # On 3.11, CrewAI's MCP client closes a connection in another task than it opened it in.
-        version = "3.12" if name == "crewai" else sys.executable
-        subprocess.run([*uv, "venv", "--clear", "-p", version, folder / name], check=True)
+        subprocess.run([*uv, "venv", "--clear", "-p", sys.executable, folder / name], check=True)
         subprocess.run([*uv, "pip", "install", "-p", python, *PACKAGES[name], *ENGINE], check=True)
         done.touch()
     return python

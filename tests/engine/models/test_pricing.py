@@ -108,7 +108,7 @@ def test_a_label_wins_over_a_bare_name_and_a_windows_file_is_read(tmp_path):
         ('{"input": NaN, "output": 1}', "not a price"),
         ('{"input": "$1", "output": 1}', "input"),
         ('{"input": 1, "output": 1, "input": 2}', "twice"),
-        ('{"input": 1,\n}', "line 2"),
+        ('{"input": 1\n,}', "line 2"),
     ],
 )
 def test_a_bad_override_names_its_file_and_cause(entry, cause, tmp_path):
