@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from agent_engine.actors.approvals import Approvals, Approver
 from agent_engine.actors.bridge import awaitable, blocking
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from agent_engine.engine.tools.toolset import Toolset
     from agent_engine.strategies.agent.definition import Agent, Task
 
-OnText: TypeAlias = Callable[[Delta], object]
+type OnText = Callable[[Delta], object]
 
 _KIND = "agent"
 # The strategy that writes the candidates of beam-agents.
@@ -37,7 +37,7 @@ _POLL_S = 0.2
 
 class Agents(Runs):
     # Of an engine that stores nothing: the one whose caps and tools.json it goes by.
-    _origin: "Agents | None" = None
+    _origin: Agents | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -46,11 +46,11 @@ class Agents(Runs):
             CALL: Implementation(self._call_tool, "caller"),
         }
 
-    def register_toolset(self, name: str, toolset: "Toolset") -> None:
+    def register_toolset(self, name: str, toolset: Toolset) -> None:
         """Let every agent of this engine list `name` among its `toolsets`."""
         self._toolbox.lend(None, {name: toolset})
 
-    def register_agent(self, name: str, agent: "Agent") -> None:
+    def register_agent(self, name: str, agent: Agent) -> None:
         """Make an agent a strategy, which remote callers too can then run by its name."""
         settings, toolset = agent.parted(f"@{name}")
         self.register_toolset(f"@{name}", toolset)
@@ -60,7 +60,7 @@ class Agents(Runs):
     async def _run_agent(
         self,
         /,
-        agent: "Agent | str",
+        agent: Agent | str,
         goal: str,
         *,
         on_text: OnText | None = None,
@@ -76,7 +76,7 @@ class Agents(Runs):
     async def _submit_agent(
         self,
         /,
-        agent: "Agent | str",
+        agent: Agent | str,
         goal: str,
         *,
         run_id: str | None = None,
@@ -126,10 +126,10 @@ class Agents(Runs):
     async def _run_agents(
         self,
         /,
-        tasks: Sequence["Task"],
+        tasks: Sequence[Task],
         *,
         goal: str | None = None,
-        researcher: "Agent | str | None" = None,
+        researcher: Agent | str | None = None,
         at_once: int = 4,
         on_overlap: Literal["reject", "serialise"] = "reject",
         approve: Approver | None = None,
@@ -170,9 +170,9 @@ class Agents(Runs):
         self,
         /,
         run_id: str,
-        agent: "Agent | Sequence[Task] | None" = None,
+        agent: Agent | Sequence[Task] | None = None,
         *,
-        researcher: "Agent | None" = None,
+        researcher: Agent | None = None,
         on_text: OnText | None = None,
         approve: Approver | None = None,
         **options: Any,
@@ -191,7 +191,7 @@ class Agents(Runs):
     resume_agent, aresume_agent = blocking(_resume_agent), awaitable(_resume_agent)
 
     @cached_property
-    def _toolbox(self) -> "Toolbox":
+    def _toolbox(self) -> Toolbox:
         from agent_engine.engine.tools.toolbox import Toolbox
 
         return Toolbox((self._origin or self).data_dir, self._session.secrets)
@@ -202,7 +202,7 @@ class Agents(Runs):
     async def _call_tool(self, input: Json, context: OpContext) -> Json:
         return await self._toolbox.call(input, context)
 
-    def _lend(self, run_id: str, toolsets: Mapping[str, "Toolset"]) -> dict[str, Json]:
+    def _lend(self, run_id: str, toolsets: Mapping[str, Toolset]) -> dict[str, Json]:
         """Returns what the run is to be granted, under both LIST and CALL."""
         granted = {name: toolset.stored() for name, toolset in toolsets.items()}
         # What the journal holds needs no loan, which a server would keep for every turn.
@@ -293,7 +293,7 @@ class Agents(Runs):
         return result
 
 
-def _members(tasks: Sequence["Task"], researcher: "Agent | str | None") -> dict[str, "Agent"]:
+def _members(tasks: Sequence[Task], researcher: Agent | str | None) -> dict[str, Agent]:
     """By the names of their toolsets."""
     agents = [task.agent for task in tasks]
     agents += [] if isinstance(researcher, str | None) else [researcher]

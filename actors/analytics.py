@@ -31,7 +31,7 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 class Analytics(Runs):
     _tracing = False
 
-    async def _analytics(self, /, **filters: Any) -> "AnalyticsReport":
+    async def _analytics(self, /, **filters: Any) -> AnalyticsReport:
         """Cost, tokens, cache hits, latency and failures, by op, model, day and run.
 
         Takes `since`, `until`, `run_id`, `batch_id`, `model`, `op`, `period`, `timezone`, `top`.

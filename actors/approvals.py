@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from agent_engine.engine.dispatch.worker import in_thread
 from agent_engine.engine.errors import NotFoundError
 from agent_engine.engine.results import Question
 
 # Only True approves. It may be async.
-Approver: TypeAlias = Callable[[Question], Any]
+type Approver = Callable[[Question], Any]
 
 
 @dataclass

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_engine.actors.bridge import awaitable, blocking
 from agent_engine.actors.jobs import Jobs
@@ -17,9 +17,9 @@ from agent_engine.engine.goals import DEFAULT_TOTAL_COST, Goals
 from agent_engine.engine.options import RunOptions
 from agent_engine.engine.store.batches import (
     FUNCTION,
+    BatchKind,
     BatchStore,
     Definition,
-    Kind,
     Lease,
     NewBatch,
     Request,
@@ -30,8 +30,6 @@ from agent_engine.engine.store.batches import (
 from agent_engine.engine.store.database import Database
 from agent_engine.engine.views import batches as views
 from agent_engine.engine.views.batches import BatchInfo, BatchItem
-
-T = TypeVar("T")
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MAX_PARALLEL = 256
@@ -162,7 +160,11 @@ class Batches(Jobs):
         return await self._view(lambda db: list(views.batch_items(db, batch_id, offset, limit)))
 
     async def _batches(
-        self, kind: Kind | None = None, limit: int = 50, offset: int = 0, owner: str | None = None
+        self,
+        kind: BatchKind | None = None,
+        limit: int = 50,
+        offset: int = 0,
+        owner: str | None = None,
     ) -> list[BatchInfo]:
         """Batches and experiments, the newest first."""
         return await self._view(lambda db: views.list_batches(db, kind, limit, offset, owner))
@@ -200,7 +202,7 @@ class Batches(Jobs):
     def _default_total_cost(self) -> float:
         return DEFAULT_TOTAL_COST
 
-    async def _view(self, read: Callable[[sqlite3.Connection], T]) -> T:
+    async def _view[T](self, read: Callable[[sqlite3.Connection], T]) -> T:
         """On a connection of its own, as a large batch would hold up those who share one."""
 
         def look() -> T:

@@ -12,12 +12,9 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 import uvloop
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
@@ -47,7 +44,7 @@ class Bridge:
                 self._loop.call_soon_threadsafe(self._loop.stop)
                 self._loop = None
 
-    def start(self, work: Coroutine[Any, Any, R]) -> tuple[Future[R], Callable[[], object]]:
+    def start[R](self, work: Coroutine[Any, Any, R]) -> tuple[Future[R], Callable[[], object]]:
         """The outcome, and a way to cancel. The outcome is set only once the work has unwound."""
         loop, outcome = self.hold(), Future[R]()
         outcome.set_running_or_notify_cancel()
@@ -106,10 +103,7 @@ class Bridged(Protocol):
     _bridge: Bridge
 
 
-S = TypeVar("S", bound=Bridged)
-
-
-def blocking(
+def blocking[S: Bridged, **P, R](
     method: Callable[Concatenate[S, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[S, P], R]:
     @functools.wraps(method)
@@ -128,7 +122,7 @@ def blocking(
     return call
 
 
-def awaitable(
+def awaitable[S: Bridged, **P, R](
     method: Callable[Concatenate[S, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[S, P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)

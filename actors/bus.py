@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 from agent_engine.actors.bridge import Bridge
 from agent_engine.engine.errors import StoreError, UsageError
@@ -18,7 +18,7 @@ from agent_engine.engine.views.metastore import MetaStore
 
 log = logging.getLogger(__name__)
 
-Handler: TypeAlias = Callable[[Envelope], Any]
+type Handler = Callable[[Envelope], Any]
 
 # A handler may call the engine, and such a call must not wait for handlers to finish.
 _handling: ContextVar[bool] = ContextVar("handling", default=False)
@@ -96,7 +96,7 @@ class Bus:
         if stop := self._subscriptions.pop(subscription, None):
             stop()
 
-    def listen(self, *patterns: str) -> AsyncGenerator[Envelope, None]:
+    def listen(self, *patterns: str) -> AsyncGenerator[Envelope]:
         """The same envelopes for `async for`, on the caller's own loop. Close it when done."""
         start = envelopes.head(self._metastore.database)
         return feed_for(self._metastore.data_dir).everything(patterns, start)

@@ -199,7 +199,7 @@ class Chats(Memory):
             # Resumed later, it would act on a request that the conversation has moved on from.
             if last is not None and self.reader.info(last).result.status in UNFINISHED:
                 await self._cancel(last)
-        except (UsageError, BusyError):
+        except UsageError, BusyError:
             # After any other end the scheduler may yet start the run, which needs its turn.
             self._chats.withdraw_turn(info.session_id, run_id, info.revision)
             raise
@@ -268,7 +268,7 @@ class Chats(Memory):
         return credentials.seal(config, codec)
 
 
-def _agent(settings: SessionSettings) -> "Agent | str":
+def _agent(settings: SessionSettings) -> Agent | str:
     from agent_engine.strategies.agent.definition import Agent
 
     if settings.agent != PLAIN:

@@ -23,7 +23,7 @@ WORKSPACES = ("dashboard", "wiring", "runs", "lab", "analytics")
 
 
 class SystemContext:
-    def __init__(self, engine: "Plugins") -> None:
+    def __init__(self, engine: Plugins) -> None:
         self._engine = engine
         self.data_dir = engine.data_dir
         self.metastore = engine._metastore
@@ -55,7 +55,7 @@ class SystemContext:
 class BootstrapContext(SystemContext):
     """What a plugin's `register` is given."""
 
-    def __init__(self, engine: "Plugins") -> None:
+    def __init__(self, engine: Plugins) -> None:
         super().__init__(engine)
         self.register_implementation = engine.register_implementation
         self.register_strategy = engine.register_strategy

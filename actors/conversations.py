@@ -32,7 +32,7 @@ from agent_engine.strategies.conversation.trace import (
 
 
 class Conversations(Runs):
-    def create_workflow(self, *steps: Step, base_path: str | Path = ".") -> "Workflow":
+    def create_workflow(self, *steps: Step, base_path: str | Path = ".") -> Workflow:
         """A prompt that is a relative Path starts at `base_path`."""
         return Workflow(self, steps, Path(base_path).resolve())
 

@@ -29,7 +29,7 @@ class Experiments(Batches):
         trust: bool = False,
         wait: bool = True,
         **options: Any,
-    ) -> "ExperimentReport":
+    ) -> ExperimentReport:
         """Run the same goals, on the same budget, under each arm, and compare each to the first.
 
         An arm holds the options in which it differs, and may hold a `name` and a `prompt` to add
@@ -52,7 +52,7 @@ class Experiments(Batches):
         await self._launch_batch(new, plan.limits, plan.functions, False, wait)
         return await self._experiment_report(batch_id)
 
-    async def _experiment_report(self, batch_id: str) -> "ExperimentReport":
+    async def _experiment_report(self, batch_id: str) -> ExperimentReport:
         """What an experiment shows, or shows so far."""
         from agent_engine.engine.views.experiments import experiment_report
 

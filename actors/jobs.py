@@ -145,7 +145,7 @@ class Jobs(Runs):
         if options.pop("for_apply", apply):
             self._material(run_id)
 
-    def _material(self, run_id: str) -> "Material":
+    def _material(self, run_id: str) -> Material:
         from agent_engine.engine.material.content import Material
 
         if (material := Material.of(self.reader.input(run_id))) is None:

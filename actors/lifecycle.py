@@ -267,7 +267,7 @@ class Lifecycle:
             self._undo = undo.pop_all()
         return backend
 
-    async def _open_ray(self, undo: AsyncExitStack, store_file: Path, level: str) -> "RayBackend":
+    async def _open_ray(self, undo: AsyncExitStack, store_file: Path, level: str) -> RayBackend:
         modules = self._modules_to_ship() if self.address else ()
         preload = self._preload + client_modules(self._first_model, self._session)
         hidden = [*KEY_NAMES, *token_variables()]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 from agent_engine.actors.agents import Agents
 from agent_engine.actors.approvals import Approver
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # A file's path, or the document itself.
-Source: TypeAlias = "str | Path | Mapping[str, Json] | Loaded"
+type Source = str | Path | Mapping[str, Json] | Loaded
 
 # The names of the hooks object and of the tools that are given with one run.
 _RUN_HOOKS = "hooks"
@@ -129,7 +129,7 @@ class Machines(Agents):
             await library.close()
         return alerts
 
-    async def _machine_view(self, run_id: str) -> "MachineView":
+    async def _machine_view(self, run_id: str) -> MachineView:
         """A machine run's states and transitions, where it stands and what it waits for."""
         from agent_engine.strategies.machine.view import machine_view
 
@@ -144,7 +144,7 @@ class Machines(Agents):
         """Whether a run with these options ignores the models that its files name."""
         return bool(options.get("model") or self.model or self._session.has_provider)
 
-    def _provide(self, loaded: "Loaded", wide_hooks: str | None = None) -> None:
+    def _provide(self, loaded: Loaded, wide_hooks: str | None = None) -> None:
         """Register what the files name and a journal cannot hold. None may be missing."""
         from agent_engine.strategies.machine.hooks import import_hooks
 
@@ -165,7 +165,7 @@ class Machines(Agents):
 
     async def _begin_machine(
         self,
-        loaded: "Loaded",
+        loaded: Loaded,
         input: Mapping[str, Json] | None,
         hooks: str | None,
         tools: Sequence[Any],
@@ -193,7 +193,7 @@ class Machines(Agents):
             check_input(fields), RunOptions.parse(chosen), run_id, grants=grants
         )
 
-    def _grant_tools(self, loaded: "Loaded", tools: Sequence[Any], run_id: str) -> Grants:
+    def _grant_tools(self, loaded: Loaded, tools: Sequence[Any], run_id: str) -> Grants:
         from agent_engine.engine.tools.toolset import Toolset
         from agent_engine.strategies.agent.settings import KIND
         from agent_engine.strategies.machine.servers import journalled
@@ -208,7 +208,7 @@ class Machines(Agents):
             }
         return Grants(settings)
 
-    def _own_models(self, bundle: "Bundle") -> dict[str, Any]:
+    def _own_models(self, bundle: Bundle) -> dict[str, Any]:
         named = {spec: spec for spec in bundle.models if spec}
         for spec in named:
             try:
@@ -248,7 +248,7 @@ class Machines(Agents):
         return twin
 
 
-def _load(source: Source, overridden: bool) -> "Loaded":
+def _load(source: Source, overridden: bool) -> Loaded:
     from agent_engine.strategies.machine.loading import Loaded, load
 
     return source if isinstance(source, Loaded) else load(source, overridden=overridden)

@@ -62,7 +62,7 @@ class Memory(Agents):
     notes, anotes = blocking(_notes), awaitable(_notes)
 
     @cached_property
-    def _toolbox(self) -> "Toolbox":
+    def _toolbox(self) -> Toolbox:
         from agent_engine.engine.memory.tools import memory_toolset, notes_toolset
 
         toolbox = super()._toolbox

@@ -36,7 +36,7 @@ class Plugins(Lifecycle):
     _installing: asyncio.Task[None] | None = None
     _installed = False
 
-    def register_strategy(self, strategy_id: str, strategy: "Strategy | DecidePort") -> None:
+    def register_strategy(self, strategy_id: str, strategy: Strategy | DecidePort) -> None:
         """Make an `async def strategy(scope, input)` or a DecidePort a kind, and a strategy."""
         if hasattr(strategy, "decide"):
             port: Any = strategy
@@ -50,7 +50,7 @@ class Plugins(Lifecycle):
             )
 
     def register_kind(
-        self, kind: str, factory: "StrategyKindFactory", *, placement: Placement = "caller"
+        self, kind: str, factory: StrategyKindFactory, *, placement: Placement = "caller"
     ) -> None:
         """Let `factory(workflow)` make the DecidePort of each strategy of this `strategyKind`."""
         from agent_engine.strategies.decide import strategy
@@ -63,12 +63,12 @@ class Plugins(Lifecycle):
         self._revise(kinds=self._session.kinds | {kind: strategy.decide})
 
     async def _register_plugin(
-        self, plugin: "StrategyModule | Callable[[BootstrapContext], Any]"
+        self, plugin: StrategyModule | Callable[[BootstrapContext], Any]
     ) -> None:
         """Call the plugin's `register(ctx)` now. If it fails, nothing of it stays registered."""
         await self._apply(plugin, f'The plugin "{getattr(plugin, "__name__", _type_of(plugin))}"')
 
-    async def _get_system_context(self) -> "SystemContext":
+    async def _get_system_context(self) -> SystemContext:
         """The registries, the metastore and the bus. It does not start Ray."""
         from agent_engine.actors.context import SystemContext
 

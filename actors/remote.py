@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayActorError, RayError
@@ -17,9 +17,8 @@ from agent_engine.engine.errors import EngineError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 # A method's name and arguments.
-Call: TypeAlias = tuple[str, tuple[Any, ...], dict[str, Any]]
+type Call = tuple[str, tuple[Any, ...], dict[str, Any]]
 # These last until a run stops, and would hold up whatever crossed with them.
 _LONG_CALLS = ("wait", "interrupt")
 RAY_DIED = "Ray has died. Whatever was committed is safe, and runs can be resumed."
@@ -65,7 +64,7 @@ def settle_in(home: Home) -> None:
     gc.set_threshold(50_000, 20, 20)
 
 
-class Remote(Service[T]):
+class Remote[T](Service[T]):
     """A named actor on the data directory's node, created if need be and restarted by Ray.
 
     Calls wait out a restart and are then repeated, so every method must be safe to run twice.

@@ -67,7 +67,7 @@ class LocalNode:
 
     def __init__(
         self,
-        head: "LocalNode | None" = None,
+        head: LocalNode | None = None,
         hide_env: Iterable[str] = (),
         preload: Iterable[str] = (),
         **options: Any,
@@ -129,7 +129,7 @@ class _Session:
     dashboard_url: str | None = None
     sign_in: str | None = None
     undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-    users: set["Connection"] = field(default_factory=set)
+    users: set[Connection] = field(default_factory=set)
     pid: int = field(default_factory=os.getpid)
 
 

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 _USUAL_TIMEOUT_S = 120
 
 
-async def list_tools(engine: "Agents", toolset: str) -> list[ToolSpec]:
+async def list_tools(engine: Agents, toolset: str) -> list[ToolSpec]:
     listed = _output(await engine._list_tools([toolset], OpContext("", "", {})))
     return msgspec.json.decode(listed, type=list[ToolSpec])
 
 
-async def call_tool(engine: "Agents", spec: ToolSpec, arguments: Json) -> Json:
+async def call_tool(engine: Agents, spec: ToolSpec, arguments: Json) -> Json:
     asked = {"toolset": spec.toolset, "name": spec.name, "arguments": checked(spec, arguments)}
     try:
         async with asyncio.timeout(seconds := spec.timeout_s or _USUAL_TIMEOUT_S):

@@ -21,7 +21,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from operator import add as joined
-from typing import Annotated, Any, TypeAlias, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import uvloop
 
@@ -31,7 +31,7 @@ MODEL = "gpt-6.2-sol"
 TOOL_CALLS = 5
 WARM_UP_LOOPS = 8
 CONTENDERS = ("agent-engine", "agent-engine-inline", "langgraph", "langgraph-tuned")
-Loop: TypeAlias = Callable[[str], Awaitable[str | None]]
+type Loop = Callable[[str], Awaitable[str | None]]
 
 
 async def add(a: int, b: int) -> int:

@@ -146,7 +146,7 @@ class Sample:
     cpu_s: float = 0
 
     @classmethod
-    def of(cls, root: psutil.Process) -> "Sample":
+    def of(cls, root: psutil.Process) -> Sample:
         """Memory leaves out mapped files, whose share depends on what else the machine runs."""
         sample = cls()
         for process in (root, *root.children(recursive=True)):

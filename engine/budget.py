@@ -18,12 +18,12 @@ class Amount(NamedTuple):
     tokens: int = 0
     nanodollars: int = 0
 
-    def plus(self, other: "Amount", times: int = 1) -> "Amount":
+    def plus(self, other: Amount, times: int = 1) -> Amount:
         return Amount(
             self[0] + other[0] * times, self[1] + other[1] * times, self[2] + other[2] * times
         )
 
-    def within(self, other: "Amount") -> bool:
+    def within(self, other: Amount) -> bool:
         return self[0] <= other[0] and self[1] <= other[1] and self[2] <= other[2]
 
 
@@ -36,7 +36,7 @@ class Spend(Struct, omit_defaults=True, gc=False):
     cache_read_tokens: int = 0
     nanodollars: int = 0
 
-    def add(self, other: "Spend", sign: int = 1) -> None:
+    def add(self, other: Spend, sign: int = 1) -> None:
         self.calls += sign * other.calls
         self.input_tokens += sign * other.input_tokens
         self.output_tokens += sign * other.output_tokens

@@ -27,7 +27,7 @@ class ModelConfig:
     # By default, the address that the provider has when this is stored.
     base_url: str = field(default="", repr=False)
 
-    def pinned(self, env: dict[str, str]) -> "ModelConfig":
+    def pinned(self, env: dict[str, str]) -> ModelConfig:
         """Checked and complete, so that no later change of the environment can redirect it."""
         vendor = vendor_of(self.model)
         if vendor is None or AT_ADDRESS.search(self.model):
@@ -77,7 +77,7 @@ class AesGcm:
 
         try:
             return AESGCM(self._key()).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise UsageError(
                 f"A stored model key is damaged, or was not encrypted with {self.key_file}. "
                 "Restore that file, or give the model's key again."

@@ -38,7 +38,7 @@ class Spot:
     repeated: list[Keys]
     keys: Keys = ()
 
-    def at(self, *keys: str | int) -> "Spot":
+    def at(self, *keys: str | int) -> Spot:
         value = self.value
         for key in keys:
             if isinstance(value, list) and isinstance(key, int):
@@ -47,7 +47,7 @@ class Spot:
                 value = value.get(key) if isinstance(value, dict) else None
         return replace(self, value=value, keys=self.keys + keys)
 
-    def holding(self, value: Json) -> "Spot":
+    def holding(self, value: Json) -> Spot:
         return replace(self, value=value)
 
     def alert(self, message: str, severity: Literal["error", "warning"] = "error") -> Alert:
@@ -76,7 +76,7 @@ def parse_document(text: str, label: str, folder: Path | None = None) -> Spot:
         raise Place(label).error(f"It is over {MAX_BYTES:,} characters. Split it into files.")
     try:
         exact = decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         exact = None
     else:
         # JSON is YAML but for tabs and some escapes, so YAML is asked only for its lines.
@@ -158,7 +158,7 @@ class _Reader:
             value = getattr(self._scalars, f"construct_yaml_{kind}")(node)
             if value is None or math.isfinite(value):
                 return value
-        except (ValueError, LookupError, OverflowError):
+        except ValueError, LookupError, OverflowError:
             pass
         raise self.error(node.start_mark, f"{node.value:.40} is not a usable {kind}. Quote it.")
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_engine.engine import journal
 from agent_engine.engine.config import RunConfig
@@ -16,11 +16,10 @@ from agent_engine.engine.scope import Frame, Kinds, Scope
 from agent_engine.engine.values import Json
 from agent_engine.engine.wiring.compiled import load_wiring
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class _Task(Pending[T]):
+class _Task[T](Pending[T]):
     __slots__ = ("coroutine", "scope")
 
     def __init__(self, scope: Scope, coroutine: Coroutine[Any, Any, T]) -> None:
@@ -95,7 +94,7 @@ class Execution:
         self._deliver(channel)
         return pending
 
-    def launch(self, scope: Scope, coroutine: Coroutine[Any, Any, T]) -> Pending[T]:
+    def launch[T](self, scope: Scope, coroutine: Coroutine[Any, Any, T]) -> Pending[T]:
         task = _Task(scope, coroutine)
         task.on_cancel = _stop
         self._ready.append(task)

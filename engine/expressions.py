@@ -58,7 +58,7 @@ def parse_expression(text: str, loose: bool = False) -> Expression:
         evaluate = _build(tree, reads, 0, _LOOSE_OPERATORS if loose else _OPERATORS)
     except ExpressionError:
         raise
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise ExpressionError(
             f'"{" ".join(text.split()):.200}" is not an expression. '
             "Write one like: score >= 0.9 and not done"

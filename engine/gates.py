@@ -6,7 +6,6 @@ does not need them and they need not be deterministic.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from agent_engine.engine.values import Json
 
@@ -35,7 +34,7 @@ class Ask:
 
 
 # None allows.
-Verdict: TypeAlias = Rewrite | Deny | Ask | None
+type Verdict = Rewrite | Deny | Ask | None
 
 
 class Gate:

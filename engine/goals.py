@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -21,7 +21,7 @@ DEFAULT_TOTAL_COST = 25.0
 DEFAULT_TOTAL_CALLS = 10_000
 
 # A file, how many to take from the bundled portfolio, or the goals themselves.
-Goals: TypeAlias = str | Path | int | Iterable[str | Mapping[str, Any]]
+type Goals = str | Path | int | Iterable[str | Mapping[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Final, TypeAlias
+from typing import Final
 
 import msgspec
 
@@ -47,7 +47,7 @@ FROM_STRATEGY: Final = (REQUESTED, DROPPED, CONCLUDED, NOTE)
 CONVERSATION: Final = "conversation"
 
 # seq, at, kind, id and the data as JSON with references.
-Row: TypeAlias = tuple[int, float, str, str, str]
+type Row = tuple[int, float, str, str, str]
 
 REFERENCE: Final = "§"
 REDACTED: Final = "[redacted key]"

@@ -2,14 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from agent_engine.engine.errors import OpError
 
-T = TypeVar("T")
 
-
-class Pending(Generic[T]):
+class Pending[T]:
     """The result of an op, a child scope or a signal. Awaiting it gives the value or raises."""
 
     __slots__ = ("_listeners", "_value", "done", "error", "id", "on_cancel")
@@ -37,7 +35,7 @@ class Pending(Generic[T]):
             self.on_cancel(self)
         self.settle(None, OpError("cancelled", f"{self.id} was cancelled."))
 
-    def listen(self, listener: Callable[["Pending[T]"], object]) -> None:
+    def listen(self, listener: Callable[[Pending[T]], object]) -> None:
         if self.done:
             listener(self)
         else:
@@ -53,7 +51,7 @@ class Pending(Generic[T]):
         self._listeners.clear()
 
 
-class Race(Generic[T]):
+class Race[T]:
     """Hands out its entrants in the order in which they finish, at a constant cost for each."""
 
     def __init__(self, entrants: Iterable[Pending[T]] = ()) -> None:

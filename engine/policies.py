@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
@@ -113,10 +113,7 @@ def load_policies(data_dir: Path, overlay_dir: Path | None = None) -> Policies:
     )
 
 
-P = TypeVar("P", bound=Policy)
-
-
-def load_policy(folders: list[Path], name: str, kind: type[P]) -> P:
+def load_policy[P: Policy](folders: list[Path], name: str, kind: type[P]) -> P:
     # Every run reads the files, so that an edit applies at once, but few need to check them.
     paths = [f"{folder}/{name}" for folder in folders]
     return cast(P, _merged(tuple((path, _text(path)) for path in paths), cast(Any, kind)))
@@ -173,7 +170,7 @@ def _merge(base: Any, over: Any) -> Any:
     return over
 
 
-def _check(path: str, section: str, fields: Any, kind: type[P]) -> P:
+def _check[P: Policy](path: str, section: str, fields: Any, kind: type[P]) -> P:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate
 
 from agent_engine.engine import journal
 from agent_engine.engine.budget import NANODOLLARS
@@ -26,11 +26,9 @@ if TYPE_CHECKING:
     from agent_engine.engine.options import RunOptions
     from agent_engine.engine.wiring.compiled import CompiledStrategy
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Strategy: TypeAlias = Callable[["Scope", Json], Coroutine[Any, Any, Outcome]]
+type Strategy = Callable[[Scope, Json], Coroutine[Any, Any, Outcome]]
 # A kind is a strategy, or its name as "module:function".
-Kinds: TypeAlias = Mapping[str, Strategy | str]
+type Kinds = Mapping[str, Strategy | str]
 
 # A model call with no prompt of its own.
 MODEL = "@model"
@@ -57,7 +55,7 @@ class Scope:
     When a scope's coroutine ends, the ops and children that it left open are cancelled.
     """
 
-    def __init__(self, execution: "Execution", path: str, frame: Frame) -> None:
+    def __init__(self, execution: Execution, path: str, frame: Frame) -> None:
         self.path = path
         self.closed = False
         self._execution = execution
@@ -66,18 +64,18 @@ class Scope:
         self._open: dict[Pending[Any], None] = {}
 
     @property
-    def strategy(self) -> "CompiledStrategy":
+    def strategy(self) -> CompiledStrategy:
         """This strategy's wiring as it is now: a hot reload or a fork can change it."""
         return self._execution.wiring.strategy(self._frame.strategy)
 
     @property
-    def options(self) -> "RunOptions":
+    def options(self) -> RunOptions:
         """The run's options as they are now: a resume or a fork can change them."""
         options, own = self._execution.options, self._frame.options
         return options.model_copy(update=own) if own else options
 
     @property
-    def config(self) -> "RunConfig":
+    def config(self) -> RunConfig:
         return self._execution.config
 
     @property
@@ -114,7 +112,7 @@ class Scope:
         request: Mapping[str, Json] | None = None,
         timeout_s: float | None = None,
         backoffs: Sequence[float] | None = None,
-        handling: "Handling | None" = None,
+        handling: Handling | None = None,
     ) -> Pending[Json]:
         """Request an op of this strategy, a registered implementation or MODEL. It starts at once.
 
@@ -138,14 +136,14 @@ class Scope:
         key = wired.implementation if (wired := self.strategy.ops.get(op)) else op
         return key.removeprefix(BY_STRATEGY) if key.startswith(BY_STRATEGY) else None
 
-    def append(self, thread: str, message: "Message") -> None:
+    def append(self, thread: str, message: Message) -> None:
         """Add to a conversation. It is journalled once, however many later calls include it."""
         self.note("message", {"thread": thread, "message": message})
         self._execution.thread_lengths[thread] += 1
 
-    def spawn(
+    def spawn[**P, T](
         self,
-        child: Callable[Concatenate["Scope", P], Coroutine[Any, Any, T]],
+        child: Callable[Concatenate[Scope, P], Coroutine[Any, Any, T]],
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Pending[T]:
@@ -177,7 +175,7 @@ class Scope:
             raise TypeError(f'The strategy kind "{kind}" must return an Outcome.')
         return outcome
 
-    async def gather(self, pendings: Iterable[Pending[T]]) -> list[T]:
+    async def gather[T](self, pendings: Iterable[Pending[T]]) -> list[T]:
         """The results in the order given. The first failure in that order is raised."""
         return [await pending for pending in list(pendings)]
 
@@ -255,7 +253,7 @@ class Scope:
         if self.closed:
             raise RuntimeError(f"Scope {self.path or 'root'} has ended.")
 
-    def _own(self, pending: Pending[T]) -> Pending[T]:
+    def _own[T](self, pending: Pending[T]) -> Pending[T]:
         self._open[pending] = None
         pending.listen(self._open.pop)
         return pending

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Literal
 
 from agent_engine.engine.gates import Gate
 from agent_engine.engine.models.endpoints import KEY_NAMES
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from agent_engine.engine.credentials import Codec
 
 # The worker pool, a plain Ray task, or the process that registered it.
-Placement: TypeAlias = Literal["pool", "task", "caller"]
+type Placement = Literal["pool", "task", "caller"]
 
 # The label of a user's own `llm_provider`.
 CUSTOM_MODEL: Final = "custom"
@@ -86,7 +86,7 @@ class Session:
     # Who hears each run's streamed text: the op's id, the offset and the text. They stay here.
     listeners: dict[str, Callable[[str, int, str], object]] = field(default_factory=dict)
     web: Web = field(default_factory=Web)
-    codec: "Codec | None" = None
+    codec: Codec | None = None
     # Set where a run's own key and address have been laid over `env`: the keys that were there.
     replaced_keys: list[str] | None = field(default=None, repr=False)
 

@@ -3,11 +3,11 @@
 import inspect
 import pkgutil
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-Json: TypeAlias = Any
+Json = Any
 
 # Of what enters a journal. Much deeper, and walking it would overflow the stack.
 MAX_DEPTH = 200

@@ -6,7 +6,7 @@ attachments of the run, so nothing in a run's input or in a reply can choose wha
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -20,7 +20,7 @@ from agent_engine.strategies.kinds import JOB_FIELDS
 
 __all__ = ["Content", "EditError", "Evaluation", "Material", "Scorers", "without_job"]
 
-Status: TypeAlias = Literal["scored", "passed", "failed", "timeout", "error"]
+type Status = Literal["scored", "passed", "failed", "timeout", "error"]
 _ALL_PASSED = 1e9
 
 
@@ -65,7 +65,7 @@ class Scorers:
     _told: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, input: Mapping[str, Json]) -> "Scorers | None":
+    def of(cls, input: Mapping[str, Json]) -> Scorers | None:
         return cls(**input["scorers"]) if input.get("scorers") else None
 
     async def baseline(self, scope: Scope, start: Content) -> Evaluation:

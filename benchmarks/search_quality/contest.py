@@ -29,11 +29,11 @@ class Estimate:
     margin: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
+    def of(cls, values: Sequence[float]) -> Estimate:
         return cls(fmean(values), 1.96 * stdev(values) / sqrt(len(values)))
 
     @classmethod
-    def of_gain(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Estimate":
+    def of_gain(cls, ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
         """Paired, on the cases that both have played."""
         return cls.of([one - other for one, other in zip(ours, theirs, strict=False)])
 

@@ -30,7 +30,7 @@ class Recording:
 
     @classmethod
     @cache
-    def read(cls, folder: Path) -> "Recording":
+    def read(cls, folder: Path) -> Recording:
         profile = json.loads((folder / "gpt4_game24_profile.json").read_bytes())
         with (folder / "24.csv").open(encoding="utf-8-sig") as file:
             rows = [row["Puzzles"].split() for row in csv.DictReader(file)]

@@ -99,7 +99,7 @@ def measure(job: Job, latency: float) -> Measurement:
     )
 
 
-def _exchange(process: "subprocess.Popen[bytes]", line: bytes, job: Job) -> tuple[bytes, int]:
+def _exchange(process: subprocess.Popen[bytes], line: bytes, job: Job) -> tuple[bytes, int]:
     """The contender's answer to a line, and the most memory seen while waiting for it."""
     assert process.stdin and process.stdout
     process.stdin.write(line + b"\n")

@@ -10,7 +10,7 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from typing import Annotated, Any, TypeAlias, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import httpx2
 import openai
@@ -21,8 +21,8 @@ from langgraph.types import Send
 
 from benchmarks.wide_beam.workload import BRANCH, MODEL, Job, Prompt, Search
 
-Ask: TypeAlias = Callable[[Prompt, list[Any]], Awaitable[str]]
-Candidate: TypeAlias = dict[str, Any]
+type Ask = Callable[[Prompt, list[Any]], Awaitable[str]]
+type Candidate = dict[str, Any]
 
 
 def _collect(gathered: list[Candidate], more: list[Candidate] | None) -> list[Candidate]:

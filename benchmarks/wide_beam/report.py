@@ -54,7 +54,7 @@ def table(measurements: list[Measurement]) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.rjust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(str.rjust, row, widths, strict=False))} |" for row in rows)
 
 
 def plot(measurements: list[Measurement], latency: float, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,7 +19,7 @@ ANSWER_WORDS = 100
 TEXT, CRITIQUE = "RECORDED-TEXT", "RECORDED-CRITIQUE"
 
 # Runs a beam of so many branches for so many generations.
-Search: TypeAlias = Callable[[int, int], object]
+type Search = Callable[[int, int], object]
 
 
 class Prompt(Struct):

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import msgspec
 
@@ -37,7 +36,7 @@ class ModelLink:
     quirks: tuple[str, ...] = ()
 
 
-Linker: TypeAlias = Callable[[Session, str, Policies], ModelLink]
+type Linker = Callable[[Session, str, Policies], ModelLink]
 
 
 @dataclass(slots=True)
@@ -54,7 +53,7 @@ class PythonPlan:
     handling: Handling | None = None
     limiter: Limiter | None = None
 
-    def handled(self, op: Op, commons: Commons) -> "PythonPlan":
+    def handled(self, op: Op, commons: Commons) -> PythonPlan:
         """The plan for one op that brings a Handling."""
         handling = Handling(**op.settings["handling"])
         limiter = commons.limiter(op.name, handling)
@@ -161,7 +160,7 @@ class ModelPlan:
         return Spend(1, input_tokens, output_tokens, 0, cost)
 
 
-Plan: TypeAlias = ModelPlan | PythonPlan
+type Plan = ModelPlan | PythonPlan
 
 
 class Plans:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, Protocol, overload
 
 from msgspec import Struct
 
@@ -11,10 +11,6 @@ from agent_engine.engine.models.endpoints import Endpoint
 from agent_engine.engine.models.messages import ModelRequest
 from agent_engine.engine.session import Placement
 from agent_engine.engine.values import Json
-
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
 
 
 class OpTask(Struct, array_like=True):
@@ -40,8 +36,8 @@ class Job(Struct, array_like=True):
     endpoint: Endpoint | None = None
 
 
-Finished: TypeAlias = list[tuple[int, Attempt]]
-Deliver: TypeAlias = Callable[[Finished], None]
+type Finished = list[tuple[int, Attempt]]
+type Deliver = Callable[[Finished], None]
 
 
 class Executor(Protocol):
@@ -52,11 +48,11 @@ class Executor(Protocol):
     def abort(self, jobs: list[Job]) -> None: ...
 
 
-class Service(ABC, Generic[T]):
+class Service[T](ABC):
     """An object that may live in an actor. A call may run twice if that actor restarts."""
 
     @overload
-    async def call(
+    async def call[**P, R](
         self,
         method: Callable[Concatenate[T, P], Coroutine[Any, Any, R]],
         *args: P.args,
@@ -64,7 +60,7 @@ class Service(ABC, Generic[T]):
     ) -> R: ...
 
     @overload
-    async def call(
+    async def call[**P, R](
         self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
 
@@ -75,7 +71,7 @@ class Service(ABC, Generic[T]):
     async def invoke(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
-class Local(Service[T]):
+class Local[T](Service[T]):
     def __init__(self, target: T) -> None:
         self.target = target
 

@@ -48,14 +48,14 @@ class Material:
     version: int = 2
 
     @classmethod
-    def of(cls, input: Mapping[str, Json]) -> "Material | None":
+    def of(cls, input: Mapping[str, Json]) -> Material | None:
         return cls(**{"version": 1, **input["material"]}) if input.get("material") else None
 
     @cached_property
-    def start(self) -> "Content":
+    def start(self) -> Content:
         return Content(self, {})
 
-    def content(self, stored: Json) -> "Content":
+    def content(self, stored: Json) -> Content:
         return Content(self, stored)
 
     def is_protected(self, path: str) -> bool:
@@ -100,11 +100,11 @@ class Content:
     changes: Changes
 
     @classmethod
-    def of_text(cls, text: str) -> "Content":
+    def of_text(cls, text: str) -> Content:
         return cls(_NONE, {UNNAMED: [(0, 0, text)]})
 
     @classmethod
-    def of_reply(cls, reply: str) -> "Content":
+    def of_reply(cls, reply: str) -> Content:
         return cls.of_text(replies.unfenced(reply, code=None))
 
     def to_json(self) -> Json:
@@ -181,7 +181,7 @@ class Content:
             sections.append(f"{len(left_out)} more file(s), not shown: {names}")
         return "\n\n".join(sections)
 
-    def revised(self, reply: str) -> "Content":
+    def revised(self, reply: str) -> Content:
         """The candidate that a reply makes of this one. All of it applies, or EditError."""
         reply = plain(reply)
         known = None if self.material.is_text else set(self._paths)
@@ -193,7 +193,7 @@ class Content:
             raise EditError("The reply changes nothing. Make a real change.")
         return child
 
-    def edited(self, text: str) -> "Content":
+    def edited(self, text: str) -> Content:
         """With a user's own text, or for a set of files their edits or diff."""
         if self.material.is_text:
             return self.after([Whole(self._only, plain(text))])
@@ -225,7 +225,7 @@ class Content:
             text = text.rstrip("\n") + "\n" * (current.endswith("\n") or not current)
         return Whole(self._only, text)
 
-    def after(self, steps: list[Edit | Whole]) -> "Content":
+    def after(self, steps: list[Edit | Whole]) -> Content:
         texts: dict[str, str | None] = {}
         for step in steps:
             path = self._target(step)

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pathspec import GitIgnoreSpec
 
 from agent_engine.engine.errors import UsageError
 
 # "dependencies" is a folder of installed packages, which is linked to and never copied.
-Kind: TypeAlias = Literal["file", "link", "folder", "dependencies"]
+type Kind = Literal["file", "link", "folder", "dependencies"]
 # Each spec with the folder that it speaks for, outermost first.
-_Rules: TypeAlias = list[tuple[str, GitIgnoreSpec]]
+type _Rules = list[tuple[str, GitIgnoreSpec]]
 
 _LEFT_OUT = (".git", ".hg", ".svn", "__pycache__", ".DS_Store", ".agent-engine")
 _MAX_DEPTH = 100

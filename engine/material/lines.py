@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from io import StringIO
 from itertools import count
-from typing import TypeAlias
 
 BOM = "\ufeff"
 # The original's lines from `start` up to `end` give way to the text.
-Splice: TypeAlias = tuple[int, int, str]
+type Splice = tuple[int, int, str]
 # By path. None deletes the file.
-Changes: TypeAlias = dict[str, list[Splice] | None]
+type Changes = dict[str, list[Splice] | None]
 
 _STRIDES = (64, 8, 1)
 _CONTEXT = 3

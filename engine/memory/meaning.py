@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from agent_engine.engine.store.database import Database
 from agent_engine.engine.tools.errors import RecallError
 
 # From texts to one vector for each.
-Embed: TypeAlias = Callable[[list[str]], Any]
+type Embed = Callable[[list[str]], Any]
 
 _BATCH = 64
 _EMBEDDED_CHARS = 2000

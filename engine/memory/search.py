@@ -52,7 +52,7 @@ def search(
     file: str | None = None,
     owner: str | None = None,
     limit: int = 5,
-    meanings: "Meanings | None" = None,
+    meanings: Meanings | None = None,
 ) -> list[Recollection]:
     """The best first. With a file and no query, the newest first."""
     if not 1 <= limit <= MOST_FOUND:

@@ -68,7 +68,7 @@ class _Events(Events):
     def take(self, event: bytes) -> None:
         try:
             self._take(decode(event))
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             self.fault = event[:300].decode(errors="replace")
 
     def reply(self) -> ModelReply:
@@ -217,7 +217,7 @@ def _format(encoded: bytes) -> Raw | None:
         return None
     try:
         return Raw(encode({"type": "json_schema", "schema": anthropic.transform_schema(schema)}))
-    except (AssertionError, TypeError, ValueError):
+    except AssertionError, TypeError, ValueError:
         return None
 
 

@@ -50,7 +50,7 @@ def ensure_downloaded(repo: str) -> Path:
             return folder
     try:
         folder = _download(repo)
-    except (errors.HFValidationError, errors.RepositoryNotFoundError):
+    except errors.HFValidationError, errors.RepositoryNotFoundError:
         raise UsageError(
             f"Hugging Face has no public model {repo!r}. Write local:OWNER/NAME or local:FOLDER."
         ) from None

@@ -1,7 +1,7 @@
 """The provider-neutral request and reply, and the interface of a user's own provider."""
 
 from collections.abc import Callable
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +19,7 @@ _ROLE_TOKENS = 16
 _TOOL_USE_TOKENS = 1024
 _CALL_TOKENS = 64
 
-OnText: TypeAlias = Callable[[str], object]
+type OnText = Callable[[str], object]
 
 
 class ToolOffer(Struct):
@@ -109,7 +109,7 @@ def offers(tools_json: str) -> list[ToolOffer]:
 def parsed_arguments(text: str) -> Json:
     try:
         return decode(text) if text.strip() else {}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

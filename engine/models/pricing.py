@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -19,8 +19,6 @@ from agent_engine.engine.models.vendors import DEFAULT_PROVIDERS, VENDORS
 
 _NANO = 10**9
 _MILLION = 10**6
-
-T = TypeVar("T")
 
 
 class Rates(Struct, frozen=True, gc=False):
@@ -142,7 +140,7 @@ def _read_overrides(pricing_dir: Path) -> dict[str, Price]:
     return prices
 
 
-def _without_repeats(pairs: list[tuple[str, T]]) -> dict[str, T]:
+def _without_repeats[T](pairs: list[tuple[str, T]]) -> dict[str, T]:
     found: dict[str, T] = {}
     for key, value in pairs:
         if key in found:

@@ -56,7 +56,7 @@ def from_reports(paths: Iterable[Path]) -> Counts | None:
             continue
         try:
             report = ElementTree.parse(path).getroot()
-        except (ElementTree.ParseError, ValueError, LookupError):
+        except ElementTree.ParseError, ValueError, LookupError:
             continue
         if report.tag in ("testsuite", "testsuites"):
             found = True

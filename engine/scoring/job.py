@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -27,8 +27,8 @@ from agent_engine.engine.values import Json, encode
 _OP = "op:"
 _STAGES = ("check", "tests", "scorer", "holdout")
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
-_Command: TypeAlias = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
-_Scorer: TypeAlias = _Command | Callable[..., Any] | None
+type _Command = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+type _Scorer = _Command | Callable[..., Any] | None
 
 
 class JobOptions(BaseModel):
@@ -49,7 +49,7 @@ class JobOptions(BaseModel):
     sandbox: bool = True
 
     @classmethod
-    def parse(cls, options: dict[str, Any]) -> "JobOptions":
+    def parse(cls, options: dict[str, Any]) -> JobOptions:
         try:
             job = cls.model_validate(options)
         except ValidationError as error:

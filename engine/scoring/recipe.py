@@ -1,7 +1,7 @@
 """All that a node needs in order to score a candidate. It travels as a run's attachments."""
 
 import sys
-from typing import Final, TypeAlias
+from typing import Final
 
 from msgspec import Struct, json
 
@@ -19,7 +19,7 @@ KEPT_ENV: Final = (
 )
 PYTHON: Final = f"{sys.version_info.major}.{sys.version_info.minor}"
 # For each file, its offset and size in the one file that holds a snapshot on a node.
-Index: TypeAlias = dict[str, tuple[int, int]]
+type Index = dict[str, tuple[int, int]]
 
 
 class Stage(Struct, omit_defaults=True):

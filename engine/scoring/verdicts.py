@@ -52,7 +52,7 @@ def from_output(stdout: str, output: str) -> Verdict:
         return from_value(float(last), output)
     try:
         value = json.loads(last)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = None
     if isinstance(value, dict):
         return from_value(value, output)

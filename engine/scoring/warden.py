@@ -99,7 +99,7 @@ def _returned(file: Path, output: str, is_check: bool) -> Verdict:
     try:
         with file.open("rb") as returned:
             value = json.loads(returned.read(_MAX_RETURNED_BYTES))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return Verdict(
             "failed", clipped(f"The process ended before the scorer returned.\n{output}")
         )

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,7 @@ from agent_engine.engine.store.database import Database
 from agent_engine.engine.store.leases import LEASE_SECONDS, is_live, this_process
 from agent_engine.engine.values import Json, encode
 
-Kind: TypeAlias = Literal["batch", "experiment"]
+type BatchKind = Literal["batch", "experiment"]
 # Starts what stands in the stored options for a scorer that is a Python function.
 FUNCTION = "function:"
 # An item's error from the start of its run until its files are written: a stop may come between.

@@ -43,7 +43,7 @@ def current_time(timezone: str = "UTC") -> dict[str, str]:
     """
     try:
         now = datetime.now(UTC if timezone.upper() == "UTC" else ZoneInfo(timezone))
-    except (KeyError, OSError, ValueError):
+    except KeyError, OSError, ValueError:
         raise ToolError(f"{timezone!r:.60} is no time zone. Name one like Asia/Tokyo.") from None
     return {"time": now.isoformat(timespec="seconds"), "weekday": f"{now:%A}", "zone": timezone}
 

@@ -8,7 +8,7 @@ from agent_engine.engine.errors import EngineError
 class AgentError(EngineError):
     # The run's `stop_reason`.
     code: ClassVar[str] = "agent_error"
-    by_code: ClassVar[dict[str, type["AgentError"]]] = {}
+    by_code: ClassVar[dict[str, type[AgentError]]] = {}
 
     def __init_subclass__(cls, code: str | None = None) -> None:
         if code is not None:

@@ -7,7 +7,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 from agent_engine.engine.errors import UsageError
 from agent_engine.engine.models.messages import ModelRequest
@@ -16,8 +16,8 @@ from agent_engine.engine.tools.tool import Tool
 from agent_engine.engine.values import Json, awaited, encode
 
 # From an object and what it is given to its answer, or to an awaitable of it.
-_Ask: TypeAlias = Callable[[Any, str], Any]
-_Use: TypeAlias = Callable[[Any, dict[str, Json]], Any]
+type _Ask = Callable[[Any, str], Any]
+type _Use = Callable[[Any, dict[str, Json]], Any]
 
 
 async def _langchain(runnable: Any, text: str) -> Any:

@@ -79,7 +79,7 @@ class HttpTool(Setting):
             raise kind(f"The server answered {status} ({' '.join(text[:300].split())}).")
         try:
             return decode(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return text
 
 
@@ -100,7 +100,7 @@ async def _send(
                 content += piece
                 if len(content) > _MOST_BYTES:
                     raise ToolError(f"The answer is over the limit of {_MOST_BYTES:,} bytes.")
-    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError):
+    except httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError:
         raise ToolError("This tool's url or one of its headers is malformed.") from None
     except (httpx2.HTTPError, TimeoutError) as error:
         raise ConnectionError(f"The server did not answer ({type(error).__name__}).") from None

@@ -74,13 +74,13 @@ class Connection:
             holder.cancel()
             await asyncio.wait([holder])
 
-    def _open(self) -> "asyncio.Future[tuple[Client, list[Tool]]]":
+    def _open(self) -> asyncio.Future[tuple[Client, list[Tool]]]:
         if self._holder is None or self._holder.done():
             self._opened = asyncio.Future()
             self._holder = asyncio.create_task(self._hold(self._opened))
         return asyncio.shield(self._opened)
 
-    async def _hold(self, opened: "asyncio.Future[tuple[Client, list[Tool]]]") -> None:
+    async def _hold(self, opened: asyncio.Future[tuple[Client, list[Tool]]]) -> None:
         """The SDK's client must be left by the task that entered it."""
         server = self._server
         # What a server prints may hold its keys, so it does not go to our own stderr.
@@ -100,7 +100,7 @@ class Connection:
             finally:
                 opened.cancel()
 
-    async def _list(self, client: "Client") -> list[Tool]:
+    async def _list(self, client: Client) -> list[Tool]:
         server, page = self._server, await client.list_tools()
         listed = list(page.tools)
         while page.next_cursor and len(listed) < _MOST_TOOLS:
@@ -145,7 +145,7 @@ class Connection:
 
 async def _connect(
     server: McpServer, fill: Callable[[str], str], stack: AsyncExitStack, log: IO[str]
-) -> "Client":
+) -> Client:
     import httpx2
     from mcp import Client, StdioServerParameters
     from mcp.client.stdio import stdio_client

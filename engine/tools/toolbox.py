@@ -176,7 +176,7 @@ def _encoded(result: object) -> bytes:
     """What JSON cannot hold goes as text. After an error, the model would repeat the call."""
     try:
         return _encode(result)
-    except (TypeError, RecursionError, UnicodeEncodeError):
+    except TypeError, RecursionError, UnicodeEncodeError:
         return encode(repr(result))
 
 

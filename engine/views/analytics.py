@@ -10,7 +10,7 @@ from datetime import datetime, tzinfo
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agent_engine.engine.budget import NANODOLLARS
@@ -22,7 +22,7 @@ from agent_engine.engine.store.reader import run_key
 from agent_engine.engine.store.usage import QUARTER_HOUR, SUMS
 from agent_engine.engine.values import Json, decode
 
-Period: TypeAlias = Literal["day", "hour"]
+type Period = Literal["day", "hour"]
 
 _PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00"}
 _MEASURES = f"failure, {', '.join(f'sum({name})' for name in SUMS)}, group_concat(latencies)"
@@ -126,7 +126,7 @@ def analytics(
 def _zone(name: str | None) -> tzinfo | None:
     try:
         return None if name is None else ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise UsageError(f"{name!r:.60} is not a time zone, such as Europe/Oslo.") from None
 
 

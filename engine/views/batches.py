@@ -4,16 +4,16 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from agent_engine.engine.budget import CAPS, GROUP, NANODOLLARS, Amount
 from agent_engine.engine.results import RunResult, Status, Usage
 from agent_engine.engine.store import groups
 from agent_engine.engine.store.batches import (
     UNAPPLIED,
+    BatchKind,
     Design,
     Item,
-    Kind,
     batch_key,
     group_of,
     judge_of,
@@ -25,10 +25,8 @@ from agent_engine.engine.store.leases import is_live
 from agent_engine.engine.store.reader import StoredTexts
 from agent_engine.engine.values import decode
 
-State: TypeAlias = Literal["pending", "running", "completed", "failed", "cancelled"]
-BatchStatus: TypeAlias = Literal[
-    "running", "completed", "paused", "cancelled", "interrupted", "crashed"
-]
+type ItemState = Literal["pending", "running", "completed", "failed", "cancelled"]
+type BatchStatus = Literal["running", "completed", "paused", "cancelled", "interrupted", "crashed"]
 ENDED = ("completed", "failed", "cancelled")
 
 
@@ -47,7 +45,7 @@ class Progress:
 @dataclass(slots=True)
 class BatchInfo:
     batch_id: str
-    kind: Kind
+    kind: BatchKind
     title: str
     owner: str | None
     created_at: float
@@ -76,7 +74,7 @@ class BatchItem:
     arm: str | None
     repeat: int
     run_id: str
-    state: State
+    state: ItemState
     error: str | None
     # None until its run has started.
     result: RunResult | None
@@ -126,7 +124,7 @@ def standings(db: sqlite3.Connection, batch_id: str, *run_ids: str) -> dict[str,
     return found
 
 
-def state_of(item: Item, runs: dict[str, Standing], design: Design | None) -> State:
+def state_of(item: Item, runs: dict[str, Standing], design: Design | None) -> ItemState:
     run = runs.get(item.run_id)
     if item.error not in (None, UNAPPLIED):
         return "failed"
@@ -194,7 +192,7 @@ def batch_info(db: sqlite3.Connection, batch_id: str) -> BatchInfo:
 
 
 def list_batches(
-    db: sqlite3.Connection, kind: Kind | None, limit: int, offset: int, owner: str | None
+    db: sqlite3.Connection, kind: BatchKind | None, limit: int, offset: int, owner: str | None
 ) -> list[BatchInfo]:
     rows = db.execute(
         "SELECT batch_id FROM batches WHERE kind = coalesce(?, kind) "

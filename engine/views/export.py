@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 
@@ -17,7 +17,7 @@ from agent_engine.engine.values import Json, encode
 from agent_engine.engine.views.tables import TABLES, Row, runs_of_batch
 from agent_engine.engine.wiring.problems import suggest
 
-Format: TypeAlias = Literal["parquet", "jsonl", "csv"]
+type Format = Literal["parquet", "jsonl", "csv"]
 
 _PART_CHARS = 8_000_000
 _JSON_COLUMNS = ("data", "output", "snapshot")

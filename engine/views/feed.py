@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from agent_engine.engine.errors import StoreError
@@ -19,16 +19,14 @@ from agent_engine.engine.store.leases import is_live
 from agent_engine.engine.views import envelopes
 from agent_engine.engine.views.envelopes import Envelope, Position
 
-T = TypeVar("T")
-
 _BUSY_POLL_S, _IDLE_POLL_S = 0.025, 0.1
 # A crash writes nothing, so leases are looked at too, though less often.
 _LEASES_S = 1.0
 
-_feeds: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Path], "Feed"] = WeakValueDictionary()
+_feeds: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, Path], Feed] = WeakValueDictionary()
 
 
-def feed_for(data_dir: Path) -> "Feed":
+def feed_for(data_dir: Path) -> Feed:
     """The feed that everyone on the running event loop shares."""
     key = asyncio.get_running_loop(), data_dir
     if (feed := _feeds.get(key)) is None:
@@ -51,7 +49,7 @@ class Feed:
 
     async def run(
         self, run_id: str, after: int = 0, types: Sequence[str] = ()
-    ) -> AsyncGenerator[Envelope, None]:
+    ) -> AsyncGenerator[Envelope]:
         """A run's envelopes after a sequence number, until it has stopped or crashed."""
         types = envelopes.check_types(types)
         with self._subscribed(run_id) as news:
@@ -67,7 +65,7 @@ class Feed:
 
     async def everything(
         self, types: Sequence[str] = (), start: Position | None = None
-    ) -> AsyncGenerator[Envelope, None]:
+    ) -> AsyncGenerator[Envelope]:
         """All runs' envelopes and artifact changes, for ever: from `start`, or from now on."""
         async with aclosing(self.pages(types, start)) as pages:
             async for page, _ in pages:
@@ -76,7 +74,7 @@ class Feed:
 
     async def pages(
         self, types: Sequence[str] = (), start: Position | None = None
-    ) -> AsyncGenerator[tuple[list[Envelope], Position], None]:
+    ) -> AsyncGenerator[tuple[list[Envelope], Position]]:
         """The same a page at a time, each with the `start` that goes on after it."""
         types, position = envelopes.check_types(types), start or await self.head()
         async with aclosing(self.changes()) as changes:
@@ -91,7 +89,7 @@ class Feed:
         """A `start` for `everything` that misses nothing from now on."""
         return await asyncio.to_thread(envelopes.head, self._database)
 
-    async def changes(self) -> AsyncGenerator[None, None]:
+    async def changes(self) -> AsyncGenerator[None]:
         """Yields at once, and again whenever something has been stored since."""
         with self._subscribed(None) as news:
             while True:
@@ -114,7 +112,7 @@ class Feed:
                 self._poller.cancel()
                 self._poller = None
 
-    async def _read(self, read: Callable[..., T], *arguments: Hashable) -> T:
+    async def _read[T](self, read: Callable[..., T], *arguments: Hashable) -> T:
         key = read, arguments
         if (reading := self._reads.get(key)) is None:
             reading = asyncio.ensure_future(asyncio.to_thread(read, self._database, *arguments))

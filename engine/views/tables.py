@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from agent_engine.engine import journal
 from agent_engine.engine.budget import NANODOLLARS, Spend
@@ -16,8 +16,8 @@ from agent_engine.engine.views import envelopes
 from agent_engine.engine.views.batches import batch_items
 from agent_engine.engine.wiring.compiled import load_wiring
 
-TableName: TypeAlias = Literal["runs", "events", "envelopes", "attempts", "wiring", "results"]
-Row: TypeAlias = tuple[Json, ...]
+type TableName = Literal["runs", "events", "envelopes", "attempts", "wiring", "results"]
+type Row = tuple[Json, ...]
 
 # Every event holds its texts in full here, so few are read at once.
 _PAGE = 100

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import cast
 
 from agent_engine.engine.values import Json
 from agent_engine.engine.wiring.artifacts import Artifact, Name
@@ -11,8 +11,6 @@ from agent_engine.engine.wiring.problems import Alert, Place, suggest
 from agent_engine.engine.wiring.schemas import TYPES, Schema, check_schema, nullable
 from agent_engine.engine.wiring.shapes import Document, SchemaRef
 from agent_engine.engine.wiring.workflow import StrategyWorkflow
-
-D = TypeVar("D", bound=Document)
 
 # Every strategy falls back on this folder's artifacts.
 SHARED = "shared"
@@ -87,7 +85,7 @@ class Trace:
     edges: set[tuple[str, str]] = field(default_factory=set)
     alerts: list[Alert] = field(default_factory=list)
 
-    def include(self, other: "Trace") -> None:
+    def include(self, other: Trace) -> None:
         self.reads |= other.reads
         self.hashes |= other.hashes
         self.edges |= other.edges
@@ -122,7 +120,9 @@ class View:
             self.trace.edges.add((by.path, found.path))
         return found
 
-    def find(self, shape: type[D], reference: str, by: Place) -> tuple[D, Place] | None:
+    def find[D: Document](
+        self, shape: type[D], reference: str, by: Place
+    ) -> tuple[D, Place] | None:
         """`reference` is an id, or `ID@v2` to stay on one version."""
         artifact_id, _, version = reference.partition("@")
         for folder in self.folders:
@@ -130,7 +130,7 @@ class View:
                 return cast(D, found.document), Place(found.path)
         return None
 
-    def need(self, shape: type[D], reference: str, by: Place) -> tuple[D, Place]:
+    def need[D: Document](self, shape: type[D], reference: str, by: Place) -> tuple[D, Place]:
         if found := self.find(shape, reference, by):
             return found
         kind = _KIND_OF_SHAPE[shape]
@@ -142,7 +142,9 @@ class View:
             mend = f"{suggest(artifact_id, known)} Or add strategies/{file}."
         raise by.error(f'There is no {kind.replace("-", " ")} "{reference}". {mend}')
 
-    def layers(self, shape: type[D], artifact_id: str, by: Place) -> list[tuple[D, Place]]:
+    def layers[D: Document](
+        self, shape: type[D], artifact_id: str, by: Place
+    ) -> list[tuple[D, Place]]:
         """For the kinds that merge instead of replacing: every folder's, the most basic first."""
         names = [Name(f, _KIND_OF_SHAPE[shape], artifact_id) for f in reversed(self.folders)]
         found = [self.pick(name, by) for name in names]

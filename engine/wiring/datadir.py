@@ -66,7 +66,7 @@ def json_files(folder: Path | str, prefix: str) -> Iterator[tuple[str, os.DirEnt
     """The JSON files under a folder, without the hidden ones that editors leave."""
     try:
         entries = list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return
     for entry in entries:
         if entry.name.startswith((".", "__")):

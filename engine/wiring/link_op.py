@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from agent_engine.engine.expressions import Facts, Path, parse_expression
 from agent_engine.engine.values import Json
 from agent_engine.engine.wiring import schemas
-from agent_engine.engine.wiring.catalog import D, View
+from agent_engine.engine.wiring.catalog import View
 from agent_engine.engine.wiring.kinds import (
     BindingSpec,
+    Document,
     InputBinding,
     OpImplementationSpec,
     OpInputContract,
@@ -113,7 +114,7 @@ def link_op(view: View, name: str, overrides: Overrides, by: Place) -> LinkedOp:
             return overrides[setting][1]
         return place.at(OpSpec.model_fields[setting].alias or setting)
 
-    def part(shape: type[D], setting: str) -> tuple[D, Place] | None:
+    def part[D: Document](shape: type[D], setting: str) -> tuple[D, Place] | None:
         if reference := getattr(spec, setting):
             return view.need(shape, reference, where(setting))
         return view.find(shape, name.partition("@")[0], place)

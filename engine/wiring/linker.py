@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import cast
 
 from pydantic import BaseModel, ValidationError
 
@@ -31,8 +31,6 @@ from agent_engine.engine.wiring.problems import Place, WiringError, suggest
 from agent_engine.engine.wiring.schemas import Fields, check_formula, shortfall
 from agent_engine.engine.wiring.shapes import SchemaRef
 from agent_engine.engine.wiring.workflow import StrategyWorkflow, WorkflowSettings
-
-M = TypeVar("M", bound=BaseModel)
 
 MAX_STAGE_DEPTH = 16
 
@@ -110,7 +108,7 @@ class Linker:
 class _Merged:
     """Documents laid over one another: objects merge, anything else replaces."""
 
-    def __init__(self, layers: list[tuple[M, Place]], top: Place) -> None:
+    def __init__[M: BaseModel](self, layers: list[tuple[M, Place]], top: Place) -> None:
         self.content: dict[str, Json] = {}
         self._places: dict[tuple[str, ...], Place] = {}
         self._top = top
@@ -128,7 +126,7 @@ class _Merged:
         """The last file that set a field."""
         return self._places.get(keys) or self._top.at(*keys)
 
-    def read(self, shape: type[M]) -> M:
+    def read[M: BaseModel](self, shape: type[M]) -> M:
         try:
             return shape.model_validate(self.content)
         except ValidationError as error:

@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jinja2
 from jinja2 import nodes
@@ -15,8 +15,6 @@ from jinja2.compiler import CodeGenerator, Frame
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from agent_engine.engine.wiring.templates import TemplateError
-
-T = TypeVar("T")
 
 MAX_CHARS = 50_000_000
 # Turns of loops, and calls.
@@ -76,7 +74,7 @@ class Metered(ImmutableSandboxedEnvironment):
         return True
 
     @staticmethod
-    def sized(value: T) -> T:
+    def sized[T](value: T) -> T:
         if isinstance(value, str | list | tuple):
             check_size(len(value))
             _spend(len(value) // _CHARS_A_STEP)

@@ -33,7 +33,7 @@ class Place(NamedTuple):
     path: str
     field: str = ""
 
-    def at(self, *keys: str | int) -> "Place":
+    def at(self, *keys: str | int) -> Place:
         steps = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
         return Place(self.path, (self.field + steps).lstrip("."))
 

@@ -3,8 +3,6 @@
 Use it from one thread. Any number of processes may each have one on the same data directory.
 """
 
-from __future__ import annotations
-
 import builtins
 import json
 import logging
@@ -173,7 +171,7 @@ class Registry:
             )
             change.alert = self._broken.get(change.path) or next(alerts, None)
 
-    async def watch(self) -> AsyncGenerator[builtins.list[Change], None]:
+    async def watch(self) -> AsyncGenerator[builtins.list[Change]]:
         """Yields every change from now on, whichever call or process brought it about."""
         token = object()
         pending = self._watchers[token] = []

@@ -49,7 +49,7 @@ def sandbox_reads(template: str, sandbox: Sandbox = _SANDBOX) -> TemplateReads:
             f"Line {error.lineno} of the template is malformed: {str(error.message).rstrip('.')}. "
             "To keep braces as text, put them between {% raw %} and {% endraw %}."
         ) from None
-    except (RecursionError, SyntaxError, ValueError):
+    except RecursionError, SyntaxError, ValueError:
         # Python's own compiler has limits too, such as 20 nested loops.
         raise TemplateError(
             "The template nests too deeply, or is malformed. Simplify it."

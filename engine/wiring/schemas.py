@@ -123,7 +123,7 @@ def checker(schema: Schema) -> Callable[[Json], str | None]:
 
 
 @lru_cache(maxsize=4096)
-def _validator(schema: bytes) -> "Validator":
+def _validator(schema: bytes) -> Validator:
     import jsonschema_rs
 
     # Unless offline, it would fetch a $ref from the network or the disk.

@@ -68,7 +68,7 @@ class Sources:
         origin = "overlay" if source and source.origin == "overlay" else "data"
         return (self.roots[origin] / path).resolve()
 
-    async def watch(self) -> AsyncGenerator[set[str] | None, None]:
+    async def watch(self) -> AsyncGenerator[set[str] | None]:
         """Yields, several times a second, the paths that may have changed, or None for all."""
         import watchfiles
 
@@ -129,7 +129,7 @@ def full_path(path: str) -> str:
 def _on_disk(origin: str, file: str) -> Source | None:
     try:
         stat = os.stat(file)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError:
         return Source(origin, file, None)

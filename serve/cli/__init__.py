@@ -84,7 +84,7 @@ def main() -> None:
         message = error.format_message()
         tell(message if "\n" in message else f"error: {message}")
         sys.exit(2)
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

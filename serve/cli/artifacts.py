@@ -52,7 +52,7 @@ Base = Annotated[str, typer.Option("--from", help="The strategy to start from.",
 
 
 @contextmanager
-def _registry(common: Common) -> Iterator["Registry"]:
+def _registry(common: Common) -> Iterator[Registry]:
     engine = common.engine()
     try:
         yield engine.get_system_context().registry
@@ -87,7 +87,7 @@ def validate(common: Common, path: Checked = None) -> None:
         raise typer.Exit(2)
 
 
-def _tell_alerts(alerts: list["Alert"]) -> None:
+def _tell_alerts(alerts: list[Alert]) -> None:
     for alert in alerts:
         tell(f"{alert.severity}: {alert}")
 
@@ -197,7 +197,7 @@ def preview(
         _print_preview(shown)
 
 
-def _print_preview(shown: "Preview") -> None:
+def _print_preview(shown: Preview) -> None:
     if not shown.sections:
         print_text(
             f"This op has no prompt. Its input: {msgspec.json.encode(shown.inputs).decode()}"

@@ -160,10 +160,10 @@ def delete(batch_id: BatchId, common: Common) -> None:
 
 
 def attend(
-    engine: "AgentEngine",
+    engine: AgentEngine,
     common: Common,
     out: Path | None,
-    start: Callable[[], "BatchInfo"],
+    start: Callable[[], BatchInfo],
     goals: Path | None = None,
 ) -> None:
     """Start a batch, show its progress until it stops, and then its results."""
@@ -185,7 +185,7 @@ def attend(
     raise typer.Exit(code)
 
 
-def _summarise(info: "BatchInfo", common: Common) -> None:
+def _summarise(info: BatchInfo, common: Common) -> None:
     from agent_engine.serve.cli.batch_report import summary
 
     print_json(info) if common.json else tell(summary(info))

@@ -26,7 +26,7 @@ _LINES = 20
 
 
 def check_out(out: Path | None, goals: Path | None = None) -> None:
-    if out is not None and out.suffix.lower()[1:] not in get_args(export.Format):
+    if out is not None and out.suffix.lower()[1:] not in get_args(export.Format.__value__):
         raise UsageError(f"{out}: end its name with .csv, .jsonl or .parquet.")
     if out is not None and goals is not None and out.resolve() == goals.resolve():
         raise UsageError(f"{out} holds the goals. Choose another name for the results.")

@@ -120,7 +120,7 @@ def recall(
         tell("No run matches.")
 
 
-def _last(engine: "AgentEngine") -> str:
+def _last(engine: AgentEngine) -> str:
     from agent_engine.engine.memory.search import NOBODY
 
     for found in engine.sessions(1, owner=NOBODY):
@@ -129,7 +129,7 @@ def _last(engine: "AgentEngine") -> str:
 
 
 def _session(
-    engine: "AgentEngine", session_id: str | None, settings: dict[str, Any], toolsets: list[str]
+    engine: AgentEngine, session_id: str | None, settings: dict[str, Any], toolsets: list[str]
 ) -> str | None:
     """Complete the settings, and refuse wrong ones before anything has been typed."""
     from agent_engine.actors.chats import PLAIN, USUAL_TOOLSETS

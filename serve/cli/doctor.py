@@ -67,7 +67,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _configuration(engine: "AgentEngine") -> str:
+def _configuration(engine: AgentEngine) -> str:
     from agent_engine.engine.library import Library
     from agent_engine.engine.models.pricing import find_price
     from agent_engine.engine.policies import load_policies
@@ -94,7 +94,7 @@ def _keys() -> str:
     return f"Set: {', '.join(found)}." if found else "None is set."
 
 
-def _cluster(engine: "AgentEngine") -> str:
+def _cluster(engine: AgentEngine) -> str:
     engine.start()
     # Only now: Ray reads its settings when it is imported.
     import ray
@@ -104,7 +104,7 @@ def _cluster(engine: "AgentEngine") -> str:
     return f"Ray {ray.__version__} is up. Nodes: {nodes}. CPUs: {cpus:g}."
 
 
-def _model(engine: "AgentEngine", spec: str | None) -> str:
+def _model(engine: AgentEngine, spec: str | None) -> str:
     """The call is a run, so that it is counted like any other."""
     result = engine.run(
         "Say OK.", strategy="doctor", model=spec, max_output_tokens=16, max_seconds=_PATIENCE_S
@@ -120,7 +120,7 @@ def _model(engine: "AgentEngine", spec: str | None) -> str:
     return f"{label} answered in {result.elapsed_s:.1f} s. {price}"
 
 
-async def _greet(scope: "Scope", input: Json) -> "Outcome":
+async def _greet(scope: Scope, input: Json) -> Outcome:
     from agent_engine.engine.results import Outcome
     from agent_engine.engine.scope import MODEL
 

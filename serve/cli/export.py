@@ -90,7 +90,7 @@ def analytics(
         tell(f"note: the cost leaves out {found.total.unpriced_calls:,} calls that have no price.")
 
 
-def _row(row: "Figures") -> tuple[str, ...]:
+def _row(row: Figures) -> tuple[str, ...]:
     cached = f"{row.cache_read_tokens / row.input_tokens:.0%}" if row.input_tokens else "-"
     failures = ", ".join(f"{count:,} {kind}" for kind, count in row.failures_by_kind.items())
     return (
@@ -108,5 +108,5 @@ def _moment(text: str | None) -> float | None:
         return time.time() - int(age[1]) * 3600 * {"h": 1, "d": 24, "w": 168}[age[2]]
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UsageError(f"{text!r} is not a time. Write 2027-01-31, 12h, 7d or 2w.") from None

@@ -37,7 +37,7 @@ class Card(msgspec.Struct):
 
 
 @contextmanager
-def advertised(engine: "AgentEngine", server: "Server") -> Iterator[None]:
+def advertised(engine: AgentEngine, server: Server) -> Iterator[None]:
     from agent_engine.engine.store.leases import this_process
     from agent_engine.serve.http.policy import load_server_policy
 
@@ -60,7 +60,7 @@ def advertised(engine: "AgentEngine", server: "Server") -> Iterator[None]:
 
 
 @contextmanager
-def private_file(engine: "AgentEngine", suffix: str, content: bytes) -> Iterator[Path]:
+def private_file(engine: AgentEngine, suffix: str, content: bytes) -> Iterator[Path]:
     file = engine.data_dir / "metastore" / f"server-{os.getpid()}.{suffix}"
     file.touch(0o600)
     try:
@@ -71,7 +71,7 @@ def private_file(engine: "AgentEngine", suffix: str, content: bytes) -> Iterator
 
 
 def run_on_server(
-    engine: "AgentEngine", goal: str, run_id: str, options: dict[str, Any]
+    engine: AgentEngine, goal: str, run_id: str, options: dict[str, Any]
 ) -> RunResult | None:
     """None if no server can do exactly this run. Nothing has then been started."""
     from agent_engine.actors.jobs import JOB_OPTIONS
@@ -95,7 +95,7 @@ def run_on_server(
         raise
 
 
-def _find(engine: "AgentEngine", options: dict[str, Any]) -> Card | None:
+def _find(engine: AgentEngine, options: dict[str, Any]) -> Card | None:
     from agent_engine.engine.store.leases import is_live
 
     for file in (engine.data_dir / "metastore").glob("server-*.json"):
@@ -109,7 +109,7 @@ def _find(engine: "AgentEngine", options: dict[str, Any]) -> Card | None:
     return None
 
 
-def _settings(engine: "AgentEngine") -> str:
+def _settings(engine: AgentEngine) -> str:
     session = engine._session
     same = __version__, sys.prefix, str(session.sources.overlay_dir), sorted(session.env.items())
     return sha256(repr(same).encode(errors="replace")).hexdigest()

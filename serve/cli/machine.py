@@ -112,7 +112,7 @@ def _parsed(input: str) -> dict[str, Any]:
         ) from None
 
 
-def _install(loaded: "Loaded", strategy_id: str, common: Common) -> None:
+def _install(loaded: Loaded, strategy_id: str, common: Common) -> None:
     from agent_engine.engine.store.database import Database
     from agent_engine.engine.wiring.registry import ABSENT, Registry
     from agent_engine.strategies import BUNDLED_DIR
@@ -133,7 +133,7 @@ def _install(loaded: "Loaded", strategy_id: str, common: Common) -> None:
 
 
 @contextmanager
-def _answering(engine: "AgentEngine", run_id: str, common: Common, waits: bool) -> Iterator[None]:
+def _answering(engine: AgentEngine, run_id: str, common: Common, waits: bool) -> Iterator[None]:
     """Says what the run waits for, and sends it each line of stdin as a signal."""
     done = threading.Event()
 
@@ -175,7 +175,7 @@ def _invitation(run_id: str, channel: str, common: Common) -> str:
 def _value(line: str) -> Any:
     try:
         return msgspec.json.decode(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return line
 
 

@@ -66,7 +66,7 @@ def apply(
         print_json({"run_id": run_id, "changed": changed})
 
 
-def write_back(engine: "AgentEngine", run_id: str, despite_holdout: bool = False) -> list[str]:
+def write_back(engine: AgentEngine, run_id: str, despite_holdout: bool = False) -> list[str]:
     from agent_engine.engine.material.applying import ApplyError
 
     try:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
@@ -20,7 +20,7 @@ from agent_engine.engine.settings import find_data_dir
 if TYPE_CHECKING:
     from agent_engine.actors.client import AgentEngine
 
-Command: TypeAlias = Callable[..., None]
+type Command = Callable[..., None]
 
 _MAX_FILE_BYTES = 4_000_000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -38,7 +38,7 @@ class Common:
         usual = self.data_dir == find_data_dir(None)
         return "" if usual else f" --data-dir {shlex.quote(str(self.data_dir))}"
 
-    def engine(self, **settings: Any) -> "AgentEngine":
+    def engine(self, **settings: Any) -> AgentEngine:
         """Not started: Ray starts only if the command comes to need it."""
         from agent_engine.actors.client import AgentEngine
 

@@ -40,7 +40,7 @@ def report(result: RunResult, common: Common, resume_command: str | None = None)
         tell(f"error: {result.error.rstrip()}{go_on}")
 
 
-def report_deletion(name: str, deletion: "Deletion", common: Common) -> None:
+def report_deletion(name: str, deletion: Deletion, common: Common) -> None:
     if common.json:
         print_json({"deleted": name, **msgspec.to_builtins(deletion)})
         return
@@ -86,7 +86,7 @@ def minute(at: float) -> str:
 def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [list(map(str, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in cells)
 
 
 def exit_code(result: RunResult) -> int:

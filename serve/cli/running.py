@@ -109,7 +109,7 @@ def fork(
 
 
 def attend(
-    engine: "AgentEngine",
+    engine: AgentEngine,
     common: Common,
     run_id: str | None,
     go: Callable[[str], RunResult],

@@ -63,7 +63,7 @@ def serve(
 
 
 @contextmanager
-def _browser(engine: "AgentEngine", url: str) -> Iterator[None]:
+def _browser(engine: AgentEngine, url: str) -> Iterator[None]:
     """By way of a private file: any user of the machine can read a browser's arguments."""
     import webbrowser
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_engine.actors.bridge import awaitable, blocking
 from agent_engine.engine.goals import Goals
-from agent_engine.engine.store.batches import Kind
+from agent_engine.engine.store.batches import BatchKind
 from agent_engine.engine.values import Json
 from agent_engine.engine.views.analytics import AnalyticsReport
 from agent_engine.engine.views.batches import BatchInfo, BatchItem
@@ -62,7 +62,7 @@ class RemoteBatches(RemoteEngine):
         return found
 
     async def _batches(
-        self, kind: Kind | None = None, limit: int = 50, offset: int = 0
+        self, kind: BatchKind | None = None, limit: int = 50, offset: int = 0
     ) -> list[BatchInfo]:
         wanted = {"kind": kind, "limit": limit, "offset": offset}
         return await self._request("GET", "/batches", list[BatchInfo], params=wanted)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from ssl import SSLContext
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
@@ -18,8 +18,6 @@ from agent_engine.engine.store.erasing import Deletion
 from agent_engine.engine.values import Json, decode, encode
 from agent_engine.serve.http.errors import STATUS
 from agent_engine.strategies.beam.tree import SearchTree
-
-T = TypeVar("T")
 
 _ERRORS = {kind.__name__: kind for kind in STATUS}
 # Short enough for the idle limit of a proxy on the way.
@@ -150,7 +148,7 @@ class RemoteEngine:
     events, aevents = blocking(_events), awaitable(_events)
     trees, atrees = blocking(_trees), awaitable(_trees)
 
-    async def _request(
+    async def _request[T](
         self,
         method: str,
         path: str,
@@ -193,7 +191,7 @@ class RemoteEngine:
             if reply.is_success:
                 return answer
             raise _ERRORS.get(answer.get("error"), EngineError)(answer["detail"])
-        except (msgspec.DecodeError, AttributeError, KeyError, TypeError):
+        except msgspec.DecodeError, AttributeError, KeyError, TypeError:
             raise EngineError(
                 f"{self.url} answered {reply.status_code}, and not as agent-engine does."
             ) from None

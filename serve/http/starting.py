@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field
 
@@ -19,8 +19,6 @@ from agent_engine.serve.http.confined import ServedEngine
 from agent_engine.serve.http.context import owned
 from agent_engine.serve.http.errors import ForbiddenError
 from agent_engine.serve.http.policy import Caller
-
-T = TypeVar("T")
 
 
 class RunRequest(Options):
@@ -88,7 +86,7 @@ def keyed_id(caller: Caller, run_id: str | None, idempotency_key: str | None) ->
     return "key-" + sha256(f"{caller.owner}\n{idempotency_key}".encode()).hexdigest()[:24]
 
 
-async def unhurried(work: Coroutine[Any, Any, T]) -> T:
+async def unhurried[T](work: Coroutine[Any, Any, T]) -> T:
     """Finishes even if the request is cancelled, so that no run is left half started."""
     task = asyncio.create_task(work)
     _under_way.add(task)

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from math import inf
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from fastapi import WebSocket, WebSocketDisconnect
 from fastapi.responses import StreamingResponse
@@ -35,7 +35,7 @@ class Message:
     data: Json
 
 
-Messages: TypeAlias = AsyncGenerator[Message, None]
+type Messages = AsyncGenerator[Message]
 
 _readers: set[asyncio.Task[None]] = set()
 
@@ -44,7 +44,7 @@ class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
     @classmethod
-    def of(cls, messages: Messages, most_bytes: float = inf) -> "EventStream":
+    def of(cls, messages: Messages, most_bytes: float = inf) -> EventStream:
         """It ends after `most_bytes`, at a message from which the client can go on."""
         return cls(_as_events(messages, most_bytes), headers={"X-Accel-Buffering": "no"})
 
@@ -73,7 +73,7 @@ async def send_to_socket(websocket: WebSocket, messages: Messages) -> None:
             task.cancel()
 
 
-async def _as_events(messages: Messages, most_bytes: float) -> AsyncGenerator[bytes, None]:
+async def _as_events(messages: Messages, most_bytes: float) -> AsyncGenerator[bytes]:
     async with aclosing(_batches(messages)) as batches:
         async for batch in batches:
             chunk = b"".join(map(_as_event, batch)) or b": ping\n\n"
@@ -90,7 +90,7 @@ def _as_event(message: Message) -> bytes:
     return f"{name}{id}data: ".encode() + encode(message.data) + b"\n\n"
 
 
-async def _batches(messages: Messages) -> AsyncGenerator[list[Message], None]:
+async def _batches(messages: Messages) -> AsyncGenerator[list[Message]]:
     """An empty batch says that nothing has happened for a while."""
     waiting: asyncio.Queue[Message | None] = asyncio.Queue(_MOST_WAITING)
     reader = asyncio.create_task(_read(messages, waiting))

@@ -24,6 +24,7 @@ class _ByMsgspec:
         )
 
 
+# As a `type` statement, it would add a name of its own to each schema.
 Plain = Annotated[T, _ByMsgspec()]
 
 

@@ -3,7 +3,7 @@
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from agent_engine.actors.tool_calls import call_tool, list_tools
 from agent_engine.engine.errors import EngineError, UsageError
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 __all__ = ["ForeignModel", "as_async_function", "as_function", "foreign_tool", "tool_functions"]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 _DESCRIPTION = "Searches for the best answer to a hard goal, by drafting, judging and revising."
 _GOAL = {"goal": "What is wanted, with all its context."}
@@ -46,7 +45,7 @@ def as_async_function(
     return _described(solve, name, description, _GOAL)
 
 
-def tool_functions(engine: "AgentEngine", toolset: "Toolset") -> dict[str, Callable[..., str]]:
+def tool_functions(engine: AgentEngine, toolset: Toolset) -> dict[str, Callable[..., str]]:
     """A toolset's tools as typed functions, by name. A call is no run: its framework approves."""
     if toolset.servers:
         raise UsageError("A toolset with MCP servers cannot be bridged. Connect to them directly.")
@@ -55,7 +54,7 @@ def tool_functions(engine: "AgentEngine", toolset: "Toolset") -> dict[str, Calla
     return {spec.name: _tool_function(engine, spec) for spec in specs}
 
 
-def _tool_function(engine: "AgentEngine", spec: ToolSpec) -> Callable[..., str]:
+def _tool_function(engine: AgentEngine, spec: ToolSpec) -> Callable[..., str]:
     parts, required = spec.schema["properties"], spec.schema.get("required", ())
     if not parts and spec.schema.get("additionalProperties"):
         raise UsageError(f'Tool "{spec.name}" has no named arguments. Give it `parameters`.')
@@ -86,7 +85,9 @@ def _parameter(name: str, schema: Json, required: bool) -> inspect.Parameter:
     )
 
 
-def _described(function: F, name: str, description: str, notes: Mapping[str, str]) -> F:
+def _described[F: Callable[..., Any]](
+    function: F, name: str, description: str, notes: Mapping[str, str]
+) -> F:
     """Frameworks make a tool's schema from these, and some insist on the Args section."""
     function.__name__ = function.__qualname__ = name
     arguments = "".join(f"    {argument}: {note}\n" for argument, note in notes.items())

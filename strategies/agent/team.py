@@ -1,7 +1,7 @@
 """Research first, and then several agents side by side, each with the files that it declared."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeAlias
+from typing import Any
 
 from agent_engine.engine.errors import OpError
 from agent_engine.engine.pending import Pending, Race
@@ -11,7 +11,7 @@ from agent_engine.engine.tools.errors import OrchestratorError
 from agent_engine.engine.values import Json
 from agent_engine.strategies.agent.settings import Assignment, Settings, Team
 
-Act: TypeAlias = Callable[[Scope, Settings, Json, list[str] | None], Coroutine[Any, Any, Outcome]]
+type Act = Callable[[Scope, Settings, Json, list[str] | None], Coroutine[Any, Any, Outcome]]
 
 
 async def lead(scope: Scope, team: Team, goal: str, act: Act) -> Outcome:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
@@ -23,7 +23,7 @@ from agent_engine.engine.wiring.problems import suggest
 from agent_engine.strategies.agent.settings import Settings
 
 # A tool that the strategy carries out itself. It is given the question to ask first, if any.
-OwnTool: TypeAlias = Callable[[Scope, Json, str | None], Coroutine[Any, Any, Json]]
+type OwnTool = Callable[[Scope, Json, str | None], Coroutine[Any, Any, Json]]
 
 _BY_KIND: dict[str, type[AgentError]] = {
     "timeout": errors.ExecutionTimeoutError,

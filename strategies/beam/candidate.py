@@ -14,10 +14,10 @@ class Candidate:
     id: str
     generation: int
     position: int
-    parent: "Candidate | None"
+    parent: Candidate | None
     approach: str
     # A second parent, whose strengths it was to take over.
-    other: "Candidate | None" = None
+    other: Candidate | None = None
     model: str = "main"
     # Both are None until it is written. The text is the content, or a diff if that is long.
     content: Content | None = None
@@ -45,7 +45,7 @@ class Candidate:
     children_voted: int = 0
     children_votes: float = 0.0
     # Its latest children that were no better than it.
-    fruitless: deque["Candidate"] | None = None
+    fruitless: deque[Candidate] | None = None
     # How often all the next steps that the model offered from here have been used up.
     dead_ends: int = 0
 

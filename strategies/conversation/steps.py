@@ -60,7 +60,7 @@ class Step:
     def adapter(self) -> TypeAdapter[Any] | None:
         try:
             return None if self.schema is None else TypeAdapter(self.schema)
-        except (PydanticUserError, SchemaError):
+        except PydanticUserError, SchemaError:
             raise UsageError(
                 f'Step "{self.name}": schema must be a pydantic model, or a type like list[str].'
             ) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol
 
 from agent_engine.engine.errors import UsageError
 from agent_engine.engine.results import Outcome
@@ -10,8 +10,7 @@ from agent_engine.engine.values import Json
 from agent_engine.engine.wiring.problems import suggest
 from agent_engine.engine.wiring.workflow import StrategyWorkflow
 
-T = TypeVar("T")
-MaybeAwaitable: TypeAlias = T | Awaitable[T]
+type MaybeAwaitable[T] = T | Awaitable[T]
 
 
 @dataclass(slots=True)
@@ -70,7 +69,7 @@ class DecidePort(Protocol):
     def decide(self, context: SchedulerDecisionContext, /) -> MaybeAwaitable[SchedulerDecision]: ...
 
 
-StrategyKindFactory: TypeAlias = Callable[[StrategyWorkflow], DecidePort]
+type StrategyKindFactory = Callable[[StrategyWorkflow], DecidePort]
 
 
 @dataclass(frozen=True)

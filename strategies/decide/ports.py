@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from agent_engine.engine import journal
 from agent_engine.engine.errors import UsageError
@@ -16,13 +16,6 @@ from agent_engine.strategies.decide.decisions import (
     SchedulerDecision,
     SchedulerDecisionContext,
 )
-
-State = TypeVar("State")
-View = TypeVar("View")
-Intent = TypeVar("Intent")
-View_co = TypeVar("View_co", covariant=True)
-State_contra = TypeVar("State_contra", contravariant=True)
-Intent_contra = TypeVar("Intent_contra", contravariant=True)
 
 
 class DecisionMetaStorePort(Protocol):
@@ -37,29 +30,29 @@ class WiringPort(Protocol):
         """The ops that can be run at all."""
 
 
-class TransitionPolicyPort(Protocol[State_contra]):
+class TransitionPolicyPort[State](Protocol):
     def next_ops(
-        self, context: SchedulerDecisionContext, state: State_contra, /
+        self, context: SchedulerDecisionContext, state: State, /
     ) -> MaybeAwaitable[Sequence[str]]:
         """The ops that may run next: the transition space."""
 
 
-class StrategyStateAdapterPort(Protocol[State, View_co]):
+class StrategyStateAdapterPort[State, View](Protocol):
     def load_state(
         self, context: SchedulerDecisionContext, metastore: DecisionMetaStorePort, /
     ) -> MaybeAwaitable[State]: ...
 
-    def build_view(self, state: State, /) -> MaybeAwaitable[View_co]: ...
+    def build_view(self, state: State, /) -> MaybeAwaitable[View]: ...
 
 
-class StrategyActionTranslatorPort(Protocol[Intent_contra]):
+class StrategyActionTranslatorPort[Intent](Protocol):
     def translate(
-        self, context: SchedulerDecisionContext, intents: Sequence[Intent_contra], /
+        self, context: SchedulerDecisionContext, intents: Sequence[Intent], /
     ) -> MaybeAwaitable[SchedulerDecision]: ...
 
 
 @dataclass(eq=False)
-class BaseDecisionStrategy(ABC, Generic[State, View, Intent]):
+class BaseDecisionStrategy[State, View, Intent](ABC):
     """Loads the state, works out which ops are legal, lets a subclass choose, and checks it."""
 
     metastore: DecisionMetaStorePort

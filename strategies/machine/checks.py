@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -24,8 +24,6 @@ from agent_engine.strategies.machine.shapes import (
 )
 from agent_engine.strategies.machine.templates import check_template
 
-S = TypeVar("S", bound=Shape)
-
 # Fields of FlatAgents that have no use here.
 _HARMLESS = {"description", "session_id", "sampling", "expression_engine"}
 _TYPES: dict[str, Any] = {"str": str, "int": int, "float": int | float, "bool": bool}
@@ -36,7 +34,7 @@ _TEMPLATED = (
 _FACTS = ("context", "input", "output")
 
 
-def shaped(shape: type[S], spot: Spot, /, **changes: object) -> S:
+def shaped[S: Shape](shape: type[S], spot: Spot, /, **changes: object) -> S:
     given = {} if spot.value is None else spot.value
     if not isinstance(given, dict):
         raise spot.error("This must be a mapping of names to values.")

@@ -54,7 +54,7 @@ class Family:
 
 class Instance:
     def __init__(
-        self, scope: Scope, family: Family, key: str, input: Json, parent: "Instance | None"
+        self, scope: Scope, family: Family, key: str, input: Json, parent: Instance | None
     ) -> None:
         self.scope, self.family, self.input = scope, family, input
         self.machine = family.bundle.machines[key]

@@ -9,6 +9,7 @@ from agent_engine.engine.values import Json
 MAX_STEPS = 1_000_000
 
 T = TypeVar("T")
+# As a `type` statement, it would hide its models from the hints for misspelt fields.
 Listed = Annotated[list[T], BeforeValidator(lambda one: one if isinstance(one, list) else [one])]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 _Samples = Annotated[int, Field(ge=1, le=1000)]
@@ -134,8 +135,8 @@ class OutputField(Shape):
     description: str | None = None
     enum: list[Json] | None = None
     required: bool = True
-    items: "OutputField | None" = None
-    properties: "dict[str, OutputField] | None" = None
+    items: OutputField | None = None
+    properties: dict[str, OutputField] | None = None
 
     @model_validator(mode="before")
     @classmethod

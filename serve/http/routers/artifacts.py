@@ -68,7 +68,7 @@ class Validation:
     alerts: list[Problem]
 
     @classmethod
-    def of(cls, alerts: list[Alert]) -> "Validation":
+    def of(cls, alerts: list[Alert]) -> Validation:
         return cls(all(one.severity != "error" for one in alerts), [Problem(*a) for a in alerts])
 
 

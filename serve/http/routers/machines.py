@@ -82,7 +82,7 @@ def _stored(engine: ServedEngine) -> dict[str, Path]:
 
 async def _checked(
     engine: ServedEngine, caller: Caller, request: MachineRequest, idempotency_key: str | None
-) -> tuple["Loaded", dict[str, Any]]:
+) -> tuple[Loaded, dict[str, Any]]:
     options = owned(engine, caller, request.options())
     options["run_id"] = keyed_id(caller, request.run_id, idempotency_key)
     if (request.name is None) == (request.machine is None):
@@ -105,7 +105,7 @@ async def _checked(
     return loaded, options
 
 
-def _load(engine: ServedEngine, request: MachineRequest, overridden: bool) -> "Loaded":
+def _load(engine: ServedEngine, request: MachineRequest, overridden: bool) -> Loaded:
     from agent_engine.strategies.machine import loading
 
     source: Any = request.machine

@@ -48,7 +48,7 @@ class Run(RunResult):
     questions: list[Question]
 
     @classmethod
-    def of(cls, info: RunInfo) -> "Run":
+    def of(cls, info: RunInfo) -> Run:
         values: dict[str, Any] = {
             name: getattr(info.result if hasattr(info.result, name) else info, name)
             for name in (field.name for field in fields(cls))

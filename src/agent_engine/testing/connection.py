@@ -16,7 +16,7 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(
-        self, on_request: Callable[["Connection", bytes, bytes], None], live: set["Connection"]
+        self, on_request: Callable[[Connection, bytes, bytes], None], live: set[Connection]
     ) -> None:
         self._on_request = on_request
         self._live = live

@@ -26,32 +26,32 @@ class Fault(Exception):
         code: str | None = None,
         retry_after: float | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> "Fault":
+    ) -> Fault:
         """An HTTP error, such as `status(429, code="insufficient_quota")`."""
         wait = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
         return Fault("status", message, status, code, {**wait, **(headers or {})})
 
     @staticmethod
-    def hang() -> "Fault":
+    def hang() -> Fault:
         return Fault("hang")
 
     @staticmethod
-    def drop() -> "Fault":
+    def drop() -> Fault:
         """The connection closes with no answer."""
         return Fault("drop")
 
     @staticmethod
-    def cut_stream(text: str = "The stream stops in the mid") -> "Fault":
+    def cut_stream(text: str = "The stream stops in the mid") -> Fault:
         """This text is streamed, and then the stream ends with no last event."""
         return Fault("cut", text)
 
     @staticmethod
-    def malformed(body: str = "<html>Welcome</html>") -> "Fault":
+    def malformed(body: str = "<html>Welcome</html>") -> Fault:
         """Status 200 with exactly this body."""
         return Fault("raw", body)
 
     @staticmethod
-    def no_usage(text: str = "A reply without usage.") -> "Fault":
+    def no_usage(text: str = "A reply without usage.") -> Fault:
         return Fault("no_usage", text)
 
     @staticmethod
@@ -74,5 +74,5 @@ class Fault(Exception):
     def __str__(self) -> str:
         return self.text or self.kind
 
-    def __reduce__(self) -> tuple[type["Fault"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[Fault], tuple[object, ...]]:
         return Fault, (self.kind, self.text, self.status_code, self.code, self.headers)

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from agent_engine.engine.values import encode
 from agent_engine.testing.faults import Fault
 from agent_engine.testing.samples import sample_reply
 
-Latency: TypeAlias = float | Callable[[Any], float]
+type Latency = float | Callable[[Any], float]
 
 _CHARACTERS_PER_TOKEN = 4
 

@@ -1559,11 +1559,7 @@ export interface components {
             created_at: number;
             /** Error */
             error: string | null;
-            /**
-             * Kind
-             * @enum {string}
-             */
-            kind: "batch" | "experiment";
+            kind: components["schemas"]["BatchKind"];
             /** Mean Score */
             mean_score: number | null;
             /** Notes */
@@ -1575,11 +1571,7 @@ export interface components {
             /** Parallel */
             parallel: number;
             progress: components["schemas"]["Progress"];
-            /**
-             * Status
-             * @enum {string}
-             */
-            status: "running" | "completed" | "paused" | "cancelled" | "interrupted" | "crashed";
+            status: components["schemas"]["BatchStatus"];
             /** Stop Reason */
             stop_reason: string | null;
             /** Title */
@@ -1608,13 +1600,11 @@ export interface components {
             result: components["schemas"]["RunResult"] | null;
             /** Run Id */
             run_id: string;
-            /**
-             * State
-             * @enum {string}
-             */
-            state: "pending" | "running" | "completed" | "failed" | "cancelled";
+            state: components["schemas"]["ItemState"];
             verdict: components["schemas"]["RunResult"] | null;
         };
+        /** @enum {string} */
+        BatchKind: "batch" | "experiment";
         /** BatchRequest */
         BatchRequest: {
             /**
@@ -1689,6 +1679,8 @@ export interface components {
             /** Width */
             width?: number | null;
         };
+        /** @enum {string} */
+        BatchStatus: "running" | "completed" | "paused" | "cancelled" | "interrupted" | "crashed";
         /** Budget */
         Budget: {
             /** Calls */
@@ -2280,6 +2272,8 @@ export interface components {
             ][];
             nodes: components["schemas"]["ArtifactInfo"][];
         };
+        /** @enum {string} */
+        ItemState: "pending" | "running" | "completed" | "failed" | "cancelled";
         /** LimitPolicy */
         LimitPolicy: {
             /** @default 5 */
