@@ -11,7 +11,6 @@ from agent_engine.engine.wiring import schemas
 from agent_engine.engine.wiring.catalog import View
 from agent_engine.engine.wiring.kinds import (
     BindingSpec,
-    Document,
     InputBinding,
     OpImplementationSpec,
     OpInputContract,
@@ -28,7 +27,7 @@ from agent_engine.engine.wiring.plans import (
 )
 from agent_engine.engine.wiring.problems import Place, suggest
 from agent_engine.engine.wiring.schemas import Fields, Schema, describe
-from agent_engine.engine.wiring.shapes import joined
+from agent_engine.engine.wiring.shapes import Document, joined
 from agent_engine.engine.wiring.templates import TemplateError, template_reads
 
 # A setting of an op that a profile or a binding set replaces, and where that was written.

@@ -210,7 +210,9 @@ def test_actors_outlive_ctrl_c_but_nothing_outlives_a_killed_driver(tmp_path):
         actor = Actor.remote()
         try:
             say(pid=ray.get(actor.pid.remote()))
-            time.sleep(60)
+            # A signal that comes just before a sleep is seen only after it.
+            for _ in range(600):
+                time.sleep(0.1)
         except KeyboardInterrupt:
             say(pid=ray.get(actor.pid.remote()))
             time.sleep(60)
