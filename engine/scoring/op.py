@@ -32,7 +32,8 @@ def kept_environment() -> dict[str, str]:
 async def score(input: Json, context: OpContext) -> Json:
     if RECIPE not in context.attachments:
         raise OpError("no_scorer", "This run was started without a scorer.")
-    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_cpus())):
+    slots = asyncio.Semaphore(os.process_cpu_count() or 1)
+    async with _slots.setdefault(asyncio.get_running_loop(), slots):
         pack, index = await asyncio.to_thread(_packed, context.attachments)
         order = input["stage"], input["changes"], context.attachments[RECIPE], pack, index
         ours, theirs = socket.socketpair()
@@ -88,7 +89,3 @@ def _start_warden(line: socket.socket, pack: int) -> str:
 
 def _scratch() -> str:
     return os.environ.get("AGENT_ENGINE_SCRATCH") or os.environ.get("TMPDIR", "")
-
-
-def _cpus() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

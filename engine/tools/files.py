@@ -116,7 +116,7 @@ class Workdir(Files):
     def _inside(self, path: str) -> Path:
         try:
             place = (self._root / path).resolve()
-        except OSError, RuntimeError, ValueError:
+        except OSError, ValueError:
             raise ToolError(f"{path!r:.200} is not a path.") from None
         if not place.is_relative_to(self._root):
             raise ToolError(f"{path} is outside the working directory.")

@@ -19,6 +19,7 @@ def files(tmp_path):
     Path("work/file-link").symlink_to(tmp_path / "outside.txt")
     Path("work/folder-link").symlink_to(tmp_path)
     Path("work/dangling").symlink_to(tmp_path / "new.txt")
+    Path("work/loop").symlink_to("loop")
     return Workdir(Path("work"), Path("work/.agent-engine"))
 
 
@@ -27,7 +28,7 @@ def files(tmp_path):
     [
         *("../outside.txt", "file-link", "folder-link/outside.txt", "dangling", "a/../../new.txt"),
         *("{top}/outside.txt", ".env", "sub/.env.local", ".agent-engine/tools.json", "a\0b"),
-        *(".env.d/prod", "sub/.agent-engine/tools.json"),
+        *(".env.d/prod", "sub/.agent-engine/tools.json", "loop/../file-link"),
     ],
 )
 def test_no_path_leads_out_of_the_working_directory_or_to_its_keys(files, path, tmp_path):
