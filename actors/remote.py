@@ -22,6 +22,7 @@ type Call = tuple[str, tuple[Any, ...], dict[str, Any]]
 # These last until a run stops, and would hold up whatever crossed with them.
 _LONG_CALLS = ("wait", "interrupt")
 RAY_DIED = "Ray has died. Whatever was committed is safe, and runs can be resumed."
+COLLECT_AFTER = 50_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def settle_in(home: Home) -> None:
     logging.getLogger("agent_engine").setLevel(home.log_level.upper())
     # Thousands of calls in flight are live objects that frequent collections would scan in vain.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(COLLECT_AFTER, 20, 20)
 
 
 class Remote[T](Service[T]):

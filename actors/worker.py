@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from agent_engine.actors import sessions
-from agent_engine.actors.remote import Home, settle_in
+from agent_engine.actors.remote import COLLECT_AFTER, Home, settle_in
 from agent_engine.engine.dispatch import worker
 from agent_engine.engine.dispatch.ports import Finished, Job
 
@@ -15,6 +15,7 @@ _decode_jobs = msgspec.json.Decoder(list[Job]).decode
 # A reply across Ray costs about 1 ms of CPU, so under load results wait a moment for company.
 _LINGER_S_PER_JOB = 0.00005
 _LONGEST_LINGER_S = 0.025
+_OBJECTS_PER_JOB = 200
 
 
 class Worker:
@@ -40,6 +41,8 @@ class Worker:
     async def exchange(self, jobs: bytes) -> bytes:
         """Start these jobs, and return results once there are some, unless another call will."""
         self._worker.send(_decode_jobs(jobs))
+        # Calls in flight are not garbage, and scanning them takes a tenth of a busy worker's time.
+        gc.set_threshold(COLLECT_AFTER + _OBJECTS_PER_JOB * len(self._worker))
         if self._collecting:
             return b""
         self._collecting = True

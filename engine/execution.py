@@ -83,12 +83,13 @@ class Execution:
 
     def request(self, id: str, request: Json) -> Pending[Json]:
         self.emit(journal.REQUESTED, id, request)
-        pending = self._ops[id] = Pending[Json](id)
+        pending: Pending[Json] = Pending(id)
+        self._ops[id] = pending
         pending.on_cancel = self._drop
         return pending
 
     def receive(self, id: str, channel: str) -> Pending[Json]:
-        pending = Pending[Json](id)
+        pending: Pending[Json] = Pending(id)
         pending.on_cancel = self._receivers[channel].remove
         self._receivers[channel].append(pending)
         self._deliver(channel)

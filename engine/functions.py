@@ -9,7 +9,8 @@ from typing import Any
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function, annotation_format=Format.STRING).parameters.values())
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return list(signature.parameters.values())
 
 
 class QuotesAnnotations:

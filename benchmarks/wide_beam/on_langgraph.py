@@ -115,7 +115,7 @@ def start(job: Job) -> Iterator[Search]:
         graph = runner.run(compile_graph())
         if tuned:
             gc.freeze()
-            gc.set_threshold(50_000)
+            gc.set_threshold(500_000)
 
         def search(branches: int, generations: int) -> object:
             state = State(branches=branches, generations_left=generations, beam=[], children=[])
