@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_engine.engine.errors import UsageError
+from agent_engine.engine.models import hub
 
 _FILES = ["tokenizer.json", "onnx/model.onnx"]
 _MOST_TOKENS = 256
@@ -44,9 +45,7 @@ class OnnxEmbedder:
 
 
 def _folder(model: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def whole(folder: str) -> bool:
+    def whole(folder: str | Path) -> bool:
         return all(Path(folder, name).is_file() for name in _FILES)
 
     if whole(model):
@@ -54,10 +53,8 @@ def _folder(model: str) -> Path:
     cause = f"it lacks {' or '.join(_FILES)}"
     for cached in (True, False):
         try:
-            if whole(
-                got := snapshot_download(model, allow_patterns=_FILES, local_files_only=cached)
-            ):
-                return Path(got)
+            if whole(got := hub.fetch(model, _FILES, local_files_only=cached)):
+                return got
         except Exception as error:
             cause = cause if cached else str(error).strip().partition("\n")[0]
     raise UsageError(

@@ -13,6 +13,7 @@ from typing import Any
 
 from agent_engine.engine.attempts import Tokens
 from agent_engine.engine.errors import EngineError, OpError, UsageError
+from agent_engine.engine.models import hub
 from agent_engine.engine.models.endpoints import Endpoint
 from agent_engine.engine.models.failures import one_line
 from agent_engine.engine.models.messages import ModelReply, ModelRequest
@@ -42,10 +43,10 @@ def ensure_downloaded(repo: str) -> Path:
         raise UsageError("The embedded model is not installed: pip install 'agent-engine[local]'.")
     if Path(repo, "config.json").is_file():
         return Path(repo).resolve()
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors
 
     with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(repo, allow_patterns=_FILES, local_files_only=True))
+        folder = hub.fetch(repo, _FILES, local_files_only=True)
         if _is_complete(folder):
             return folder
     try:
@@ -66,7 +67,6 @@ def ensure_downloaded(repo: str) -> Path:
 
 
 def _download(repo: str) -> Path:
-    from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
     # The hub's advice about tokens and its notes on each retry would bury our one line.
@@ -82,7 +82,7 @@ def _download(repo: str) -> Path:
             bars.append(self)
 
     try:
-        return Path(snapshot_download(repo, allow_patterns=_FILES, tqdm_class=Bar))
+        return hub.fetch(repo, _FILES, tqdm_class=Bar)
     finally:
         # The hub leaves them open, to be drawn again over the answer.
         for bar in bars:
