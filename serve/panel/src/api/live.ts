@@ -48,7 +48,7 @@ async function refresh(...key: string[]) {
   stale.set(key.join("/"), key);
   if (refreshing) return;
   refreshing = true;
-  for (let rest = GATHER_MS; stale.size; ) {
+  for (let rest = GATHER_MS; stale.size;) {
     await new Promise((wake) => setTimeout(wake, rest));
     const [keys, start] = [[...stale.values()], performance.now()];
     stale.clear();
