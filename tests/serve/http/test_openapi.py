@@ -8,6 +8,10 @@ from pathlib import Path
 EXAMPLES = os.environ.get("EXAMPLES", "3")
 # The coverage phase would spend many minutes making up goals of a million characters.
 PHASES = "examples,fuzzing"
+# Under CI, Hypothesis loads a profile that overrules --suppress-health-check.
+SCHEMATHESIS = """import hypothesis, runpy
+hypothesis.settings.load_profile("default")
+runpy.run_module("schemathesis.cli", run_name="__main__")"""
 
 
 def test_every_operation_is_named_once_and_every_answer_has_a_type(make_api):
@@ -41,7 +45,7 @@ def test_no_request_that_schemathesis_makes_up_gets_a_5xx(make_api):
     Path("schemathesis.toml").write_text("\n".join(lines))
     found = subprocess.run(
         [
-            *(sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/openapi.json"),
+            *(sys.executable, "-c", SCHEMATHESIS, "run", f"{api.url}/openapi.json"),
             *("--header", "Authorization: Bearer operator", "--checks", "not_a_server_error"),
             *("--phases", PHASES, "--max-examples", EXAMPLES, "--generation-deterministic"),
             # The first never ends, and the second would take the real run away.
